@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/installed
+
+export AWS_EC2_METADATA_DISABLED := true
+export MLFLOW_DISABLE_TELEMETRY := true
+
+.PHONY: run install test test-faults test-gpu lint bench docs
+
+run: $(READY)
+	$(BIN)/clfq submit train --model cnn
+
+install: $(READY)
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --no-compile --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+test: $(READY)
+	$(BIN)/pytest
+
+test-faults: $(READY)
+	$(BIN)/pytest -m slow
+
+# Needs only torch, Pillow, safetensors and pytest: make test-gpu PYTHON=/path/to/python
+test-gpu:
+	PYTHONPATH=core $(if $(wildcard $(READY)),$(BIN)/python,$(PYTHON)) -m pytest -m gpu --noconftest tests/ml/test_gpu.py
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: $(READY)
+	$(BIN)/python docs/commands.py > docs/commands.md

@@ -1,0 +1,1 @@
+"""The `clfq` command: typer commands and their rendering, over `clfq.Client`."""

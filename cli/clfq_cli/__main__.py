@@ -1,0 +1,3 @@
+from clfq_cli.main import main
+
+main()

@@ -1,0 +1,132 @@
+"""Commands about the cluster as a whole."""
+
+import html
+import os
+import shlex
+import sys
+from typing import Annotated
+
+import typer
+
+from clfq import text
+from clfq.client import Client
+from clfq.files import write_private
+from clfq.settings import Settings
+from clfq_cli.options import Json
+from clfq_cli.terminal import say, say_json, table, terminal
+
+app = typer.Typer()
+
+
+@app.command()
+def connect(
+    forget: Annotated[bool, typer.Option("--forget", help="Go back to the local stack.")] = False,
+) -> None:
+    """Join a cluster from now on. Its URL comes from CLFQ_URL, a prompt or standard input."""
+    settings = Settings.read()
+    if forget:
+        settings.saved_url.unlink(missing_ok=True)
+        say("This machine now uses its local stack.")
+        return
+    url = settings.url
+    if url is None and sys.stdin.isatty():
+        url = typer.prompt(
+            "CLFQ_URL, from `clfq env` on the head machine", hide_input=True, err=True
+        )
+    client = Client((url or sys.stdin.readline()).strip() or "none")
+    client.connect()
+    joined = text.count(len(client.workers()), "worker")
+    say(f"Connected to {client.cluster.address}, which has {joined}.")
+
+
+@app.command()
+def workers(as_json: Json = False) -> None:
+    """List the live workers."""
+    found = Client().workers()
+    rows = [
+        (
+            worker.name,
+            worker.host,
+            worker.device,
+            f"{text.size(worker.memory_used)} of {text.size(worker.memory_total)}",
+            str(worker.job or "idle"),
+            ",".join(worker.queues),
+        )
+        for worker in found
+    ]
+    if as_json:
+        say_json(found)
+    elif found:
+        say(*table(("WORKER", "HOST", "DEVICE", "MEMORY", "JOB", "QUEUES"), rows))
+    else:
+        terminal.note("No worker is running. Start one with `clfq worker`.")
+
+
+@app.command()
+def ui(
+    job: Annotated[str | None, typer.Argument(metavar="[JOB]", help="Open this job's run.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Open MLflow in a browser, signed in."""
+    client = Client()
+    link = client.link(job, sign_in=True)
+    if as_json:
+        say_json({"url": link})
+        return
+    say(link)
+    desktop = sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & set(
+        os.environ
+    )
+    if desktop and sys.stdout.isatty():
+        import webbrowser
+
+        # Other users can read a browser's arguments, so it gets a private page that redirects.
+        page = client.settings.home / "sign-in.html"
+        write_private(page, f'<meta http-equiv="refresh" content="0;url={html.escape(link)}">')
+        webbrowser.open(page.as_uri())
+    terminal.note("Open this link once in a browser. It signs you in, so keep it private.")
+
+
+@app.command()
+def env(as_json: Json = False) -> None:
+    """Print the variables that clfq and MLflow clients need: eval "$(clfq env)"."""
+    variables = Client().env()
+    if as_json:
+        say_json(variables)
+    else:
+        say(*(f"export {name}={shlex.quote(value)}" for name, value in variables.items()))
+
+
+@app.command()
+def doctor(as_json: Json = False) -> None:
+    """Check each link to the cluster, and say how to mend a broken one."""
+    checks = Client().doctor()
+    if as_json:
+        say_json(checks)
+    else:
+        say(*(f"{'ok  ' if c.ok else 'FAIL'}  {c.name:<8} {c.detail}" for c in checks))
+    failed = {check.name for check in checks if not check.ok}
+    if failed:
+        raise typer.Exit(3 if failed & {"redis", "mlflow", "store"} else 1)
+
+
+@app.command()
+def gc(
+    older_than: Annotated[
+        str, typer.Option(metavar="TIME", help="Jobs that ended longer ago than this.")
+    ] = "30d",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Free the data of old jobs. Records, MLflow runs and registered models' data stay."""
+    freed = Client().gc(older_than, dry_run=dry_run)
+    if as_json:
+        say_json(freed)
+        return
+    jobs = f" ({text.some(list(map(str, freed.jobs)), 10)})" if freed.jobs else ""
+    say(
+        f"{'Would free' if dry_run else 'Freed'} {text.size(freed.bytes)} in "
+        f"{text.count(freed.blobs, 'blob')}, from {text.count(len(freed.jobs), 'job')}{jobs}."
+    )
+    if spared := text.some(list(map(str, freed.spared)), 10):
+        say(f"Spared, as their models are registered: {spared}.")

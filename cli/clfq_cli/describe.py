@@ -1,0 +1,101 @@
+"""Jobs in words: a line for a listing, and a summary for one job."""
+
+import shlex
+from datetime import UTC, datetime
+
+from clfq import text
+from clfq.jobs.record import Job
+
+ACTIVITIES = {
+    "plan": "Planning",
+    "decode": "Preprocessing",
+    "split": "Splitting",
+    "train": "Training",
+    "publish": "Logging the model to MLflow",
+    "predict": "Predicting",
+    "merge": "Merging",
+}
+HEADER = ("JOB", "KIND", "STATE", "USER", "SUBMITTED", "TOOK", "DETAIL")
+
+
+def took(job: Job) -> str:
+    if job.started_at is None:
+        return ""
+    end = job.finished_at or datetime.now(UTC)
+    return text.duration(max(0, (end - job.started_at).total_seconds()))
+
+
+def row(job: Job) -> tuple[str, ...]:
+    submitted = job.submitted_at.astimezone().strftime("%m-%d %H:%M")
+    return str(job.id), job.kind, job.state, job.user, submitted, took(job), _detail(job)
+
+
+def _detail(job: Job) -> str:
+    if job.error:
+        return f"{job.error.cause}: {job.error.message}"
+    if job.waiting_for:
+        return f"waits for {job.waiting_for}"
+    if job.state == "running":
+        at = job.progress if job.step in ("decode", "train", "predict") else None
+        amount = f" {at.done:,}/{at.total:,}" if at else ""
+        return f"{ACTIVITIES.get(job.step or '', '').lower()}{amount} on {job.worker}"
+    metrics = (job.result or {}).get("metrics", {})
+    split = next((name for name in ("test", "val") if f"{name}_accuracy" in metrics), None)
+    score = f"{split} {metrics[f'{split}_accuracy']:.1%}, " if split else ""
+    return score + str(job.spec["data"])
+
+
+def summary(job: Job, link: str | None) -> list[str]:
+    after = (
+        f" {'in' if job.state == 'succeeded' else 'after'} {took(job)}" if job.started_at else ""
+    )
+    verb = {"succeeded": "succeeded", "failed": "failed", "cancelled": "was cancelled"}
+    title = f"Job {job.id} ({job.kind} {job.spec['data']}) "
+    title += f"{verb[job.state]}{after}." if job.finished else f"is {job.state}."
+    facts = _results(job) if job.state == "succeeded" else _situation(job)
+    if job.attempts > 1:
+        facts.append(("Attempts", str(job.attempts)))
+    if link:
+        facts.append(("MLflow", link))
+    facts += [("" if n else "Next", command) for n, command in enumerate(_next(job, bool(link)))]
+    return [title, *(f"  {name:<10}{value}" for name, value in facts)]
+
+
+def _situation(job: Job) -> list[tuple[str, str]]:
+    if job.error:
+        return [("Cause", job.error.cause), ("Message", job.error.message)]
+    return [] if job.finished or not (job.waiting_for or job.worker) else [("Now", _detail(job))]
+
+
+def _results(job: Job) -> list[tuple[str, str]]:
+    result = job.result or {}
+    counts = [f"{number:,} {name}" for name, number in result["counts"].items() if number]
+    size = f"; {result['size']}x{result['size']} pixels" if "size" in result else ""
+    facts = [("Images", ", ".join(counts) + size)]
+    if predicted := result.get("predicted"):
+        ranked = sorted(predicted.items(), key=lambda entry: -entry[1])
+        facts.append(("Classes", text.some([f"{name} {n:,}" for name, n in ranked if n], 8)))
+    else:
+        facts.append(("Classes", text.some(result["classes"], 10)))
+    for split in ("val", "test"):
+        if (accuracy := result.get("metrics", {}).get(f"{split}_accuracy")) is not None:
+            loss = result["metrics"][f"{split}_log_loss"]
+            facts.append((split.title(), f"accuracy {accuracy:.4f}, log loss {loss:.4f}"))
+    if uri := result.get("model_uri"):
+        facts.append(("Model", f"{uri} (epoch {result['best_epoch']} of {result['epochs']})"))
+    return facts + [("Note", note) for note in result.get("notes", [])]
+
+
+def _next(job: Job, linked: bool) -> list[str]:
+    if not job.finished:
+        return [f"clfq wait {job.id}"]
+    if job.state != "succeeded":
+        bad_input = job.error and job.error.cause == "bad_input"
+        return [f"clfq logs {job.id}", *([] if bad_input else [f"clfq retry {job.id}"])]
+    if job.kind == "preprocess":
+        return [f"clfq submit train job:{job.id}", f"clfq fetch {job.id} -o dataset/"]
+    if job.kind == "predict":
+        return [f"clfq fetch {job.id} -o FILE  (.csv, .parquet or .jsonl)"]
+    data = job.spec["data"] if job.spec["data"].startswith("sample:") else "FOLDER"
+    predict = f"clfq submit predict {job.id} {shlex.quote(data)} -o predictions.csv"
+    return [predict, *([f"clfq ui {job.id}  (signs your browser in to MLflow)"] if linked else [])]

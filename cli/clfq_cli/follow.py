@@ -1,0 +1,82 @@
+"""Following jobs to their end, with live progress and then a summary."""
+
+import time
+from collections.abc import Sequence
+
+import typer
+
+from clfq.client import Client
+from clfq.jobs.record import Job
+from clfq_cli import describe
+from clfq_cli.terminal import say, say_json, terminal
+
+_MEASURED = {"decode": "image", "train": "epoch", "predict": "image"}
+
+
+class _Display:
+    def __init__(self) -> None:
+        self._since = time.monotonic()
+        self._attempts = 1
+        self._last: Job | None = None
+
+    def __call__(self, job: Job) -> None:
+        last, self._last = self._last, job
+        if last and last.step != job.step:  # show the end of a step that was seen under way
+            self._measure(last.step, job, only_if_complete=True)
+        if job.attempts > self._attempts and not job.finished:
+            self._attempts = job.attempts
+            terminal.note(
+                f"Attempt {job.attempts}, on {job.worker}. `clfq logs {job.id}` says why."
+            )
+        if job.finished:
+            return
+        if not job.waiting_for:
+            self._since = time.monotonic()
+            if not self._measure(job.step, job) and job.state == "running":
+                terminal.progress(describe.ACTIVITIES.get(job.step or "", "Running"), 0, 0, "")
+        elif time.monotonic() > self._since + 1:
+            terminal.progress(f"Waiting for {job.waiting_for}", 0, 0, "")
+
+    @staticmethod
+    def _measure(step: str | None, job: Job, only_if_complete: bool = False) -> bool:
+        at = job.progress
+        if not (step and at and _MEASURED.get(step) == at.unit):
+            return False
+        if at.done == at.total or not only_if_complete:
+            terminal.progress(describe.ACTIVITIES[step], at.done, at.total, at.unit, at.detail)
+        return True
+
+
+def show(client: Client, job: Job) -> None:
+    say(*describe.summary(job, client.link(job) if job.run_id else None))
+
+
+def follow(client: Client, jobs: Sequence[Job], as_json: bool) -> None:
+    """Exits with 1 unless all the jobs succeed."""
+    ended = []
+    for job in jobs:
+        try:
+            ended.append(client.wait(job, on_update=_Display()))
+        except KeyboardInterrupt:
+            terminal.note(
+                f"\nDetached: job {job.id} goes on. `clfq wait {job.id}` follows it again, "
+                f"and `clfq cancel {job.id}` stops it."
+            )
+            raise
+        if not as_json:
+            show(client, ended[-1])
+    if as_json:
+        say_json(ended[0] if len(ended) == 1 else ended)
+    if any(job.state != "succeeded" for job in ended):
+        raise typer.Exit(1)
+
+
+def queued(client: Client, job: Job, detach: bool, as_json: bool) -> None:
+    """What `submit` and `retry` do once the job is in the queue."""
+    if not detach:
+        terminal.note(f"Job {job.id} is queued. Ctrl-C detaches.")
+        follow(client, [job], as_json)
+    elif as_json:
+        say_json(job)
+    else:
+        say(str(job.id))

@@ -1,0 +1,107 @@
+"""Commands about jobs that have been submitted."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from clfq.client import Client
+from clfq_cli import describe, follow
+from clfq_cli.options import Detach, Force, JobArgument, JobArguments, Json
+from clfq_cli.terminal import say, say_json, table, terminal
+
+app = typer.Typer()
+
+_SHOWN = 20
+
+
+@app.command()
+def jobs(
+    limit: Annotated[
+        int | None,
+        typer.Option("--limit", "-n", min=1, help=f"How many. Default: {_SHOWN}; all with --json."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """List the latest jobs."""
+    found = Client().jobs(limit or (None if as_json else _SHOWN))
+    if as_json:
+        say_json(found)
+    elif found:
+        say(*table(describe.HEADER, [describe.row(job) for job in found]))
+        if found[0].id > 1 and limit is None:
+            terminal.note(f"`clfq jobs -n {found[-1].id}` shows the earlier ones too.")
+    else:
+        terminal.note("There are no jobs yet. Try: clfq submit train")
+
+
+@app.command()
+def status(job: JobArgument, as_json: Json = False) -> None:
+    """Show a job's state and results."""
+    client = Client()
+    found = client.status(job)
+    if as_json:
+        say_json(found)
+    else:
+        follow.show(client, found)
+
+
+@app.command()
+def logs(
+    job: JobArgument,
+    until_end: Annotated[bool, typer.Option("--follow", "-f", help="Go on until it ends.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON object a line.")] = False,
+) -> None:
+    """Show a job's log."""
+    for time, line in Client(reporter=terminal).logs(job, follow=until_end):
+        record = {"time": time.isoformat(timespec="milliseconds"), "text": line}
+        say(json.dumps(record) if as_json else f"{time:%Y-%m-%d %H:%M:%S}  {line}")
+
+
+@app.command()
+def wait(jobs: JobArguments, as_json: Json = False) -> None:
+    """Follow jobs until they end. Exits with 1 unless all succeed."""
+    client = Client(reporter=terminal)
+    follow.follow(client, [client.status(job) for job in jobs], as_json)
+
+
+@app.command()
+def fetch(
+    job: JobArgument,
+    output: Annotated[
+        Path,
+        typer.Option("--output", "-o", metavar="PATH", help="A folder; for predictions, a file."),
+    ],
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Download a job's outputs: its dataset, its model or its predictions."""
+    path = Client(reporter=terminal).fetch(job, output, force=force)
+    if as_json:
+        say_json({"path": path.absolute()})
+    else:
+        say(f"Wrote {path}")
+
+
+@app.command()
+def cancel(
+    jobs: JobArguments,
+    force: Annotated[bool, typer.Option("--force", help="Cancel other users' jobs too.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Stop jobs, queued or running."""
+    client = Client()
+    ended = [client.cancel(job, force=force) for job in [client.status(job) for job in jobs]]
+    if as_json:
+        say_json(ended[0] if len(ended) == 1 else ended)
+    else:
+        wording = {"cancelled": "is cancelled"}
+        say(*(f"Job {j.id} {wording.get(j.state, f'had already {j.state}')}." for j in ended))
+
+
+@app.command()
+def retry(job: JobArgument, detach: Detach = False, as_json: Json = False) -> None:
+    """Go on with a failed or cancelled job, from its last checkpoint or shard."""
+    client = Client(reporter=terminal)
+    follow.queued(client, client.retry(job), detach, as_json)

@@ -1,0 +1,54 @@
+"""Flags that several commands share, and flags made from a spec's fields."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from clfq.specs import Spec
+
+Command = Callable[..., None]
+
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Detach = Annotated[bool, typer.Option("--detach", "-d", help="Print the job's id and return.")]
+Force = Annotated[bool, typer.Option("--force", help="Overwrite what is at the output path.")]
+JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="A job's number.")]
+JobArguments = Annotated[list[str], typer.Argument(metavar="JOB...", help="Jobs' numbers.")]
+
+
+def with_options(spec: type[Spec]) -> Callable[[Command], Command]:
+    """Turn a command's `**options` into a flag for each field of `spec` that it does not name.
+
+    Values reach the spec as text, so the CLI and the Python API refuse a bad one in the same words.
+    """
+
+    def decorate(command: Command) -> Command:
+        *named, _ = inspect.signature(command).parameters.values()
+        taken = {parameter.name for parameter in named}
+        # The options particular to a kind of job come first.
+        fields = sorted(spec.model_fields.items(), key=lambda item: item[0] in Spec.model_fields)
+        flags = [_flag(name, field) for name, field in fields if name not in taken]
+        command.__signature__ = inspect.Signature([*named, *flags])  # type: ignore[attr-defined]
+        command.__annotations__ = {p.name: p.annotation for p in [*named, *flags]}
+        return command
+
+    return decorate
+
+
+def _flag(name: str, field: Any) -> inspect.Parameter:
+    switch, repeated = field.default is False, field.default == ()
+    shown = "" if switch or repeated or field.default is None else f" Default: {field.default}."
+    option = typer.Option(
+        f"--{name.replace('_', '-')}",
+        help=field.description + shown,
+        metavar=None if switch else field.title or name.upper(),
+        show_default=False,
+    )
+    kind = bool if switch else list[str] if repeated else str
+    return inspect.Parameter(
+        name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=None,
+        annotation=Annotated[kind | None, option],
+    )

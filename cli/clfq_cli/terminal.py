@@ -1,0 +1,119 @@
+"""Notes and progress on stderr, results on stdout. Users' text stays text in both."""
+
+import json
+import re
+import sys
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from pydantic_core import to_jsonable_python
+
+from clfq import text
+from clfq.reporter import Reporter
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+# Control characters, and those that reorder what a terminal shows.
+_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_PLAIN_SECONDS = 5  # between lines about one activity, when stderr is not a terminal
+
+
+def printable(line: str) -> str:
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], line)
+
+
+def say(*lines: str) -> None:
+    terminal.clear()
+    print(printable("\n".join(lines)), flush=True)
+
+
+def say_json(value: Any) -> None:
+    terminal.clear()
+    print(json.dumps(to_jsonable_python(value), indent=2))
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
+    """Aligned columns. On a terminal, the last one is cut to the width that is left."""
+    import shutil
+
+    from rich.cells import cell_len, set_cell_size
+
+    cells = [[printable(cell).replace("\n", " ") for cell in row] for row in (header, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    lines = ["  ".join(map(set_cell_size, row, widths)).rstrip() for row in cells]
+    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+    return [
+        set_cell_size(line, room - 1) + "…" if cell_len(line) > room else line for line in lines
+    ]
+
+
+class Terminal(Reporter):
+    """One live bar on a terminal, and occasional plain lines anywhere else."""
+
+    def __init__(self) -> None:
+        self._bar: Progress | None = None
+        self._label = ""
+        self._line = ""  # the last plain line, and when the next may come
+        self._due = 0.0
+
+    def note(self, text: str) -> None:
+        self.clear()
+        print(printable(text), file=sys.stderr, flush=True)
+
+    def progress(self, label: str, done: int, total: int, unit: str, detail: str = "") -> None:
+        amount = f"{done:,}/{total:,} {unit}s" if total else text.count(done, unit) if done else ""
+        status = printable("  ".join(filter(None, (amount, detail))))
+        if sys.stderr.isatty():
+            self._draw(printable(label), done, total, status)
+        else:
+            self._print(printable(label), status, complete=0 < total == done)
+        self._label = printable(label)
+
+    def _print(self, label: str, status: str, complete: bool) -> None:
+        """An activity that is over within a second gets one line, or none if it has no total."""
+        line, now = ": ".join(filter(None, (label, status))), time.monotonic()
+        if label != self._label:
+            self._due = now + 1
+        if line != self._line and (complete or now > self._due):
+            print(line, file=sys.stderr, flush=True)
+            self._line, self._due = line, now + _PLAIN_SECONDS
+
+    def _draw(self, label: str, done: int, total: int, status: str) -> None:
+        if self._bar is None or label != self._label:
+            self.clear()
+            self._bar = _new_bar(measured=total > 0)
+            self._bar.add_task(label, total=total or None, completed=done, status=status)
+            self._bar.start()
+        self._bar.update(self._bar.task_ids[0], completed=done, total=total or None, status=status)
+
+    def clear(self) -> None:
+        if self._bar:
+            self._bar.stop()
+            self._bar = None
+
+
+def _new_bar(measured: bool) -> "Progress":
+    from rich import progress
+    from rich.console import Console
+    from rich.table import Column
+
+    label = progress.TextColumn("{task.description}", markup=False, table_column=Column())
+    status = progress.TextColumn("{task.fields[status]}", markup=False)
+    columns = (
+        [label, progress.BarColumn(16), status, progress.TimeRemainingColumn(compact=True)]
+        if measured
+        else [progress.SpinnerColumn(), label, status]
+    )
+    return progress.Progress(
+        *columns,
+        console=Console(stderr=True),
+        transient=True,
+        refresh_per_second=5,
+        redirect_stdout=False,
+        speed_estimate_period=3600,
+    )
+
+
+terminal = Terminal()

@@ -1,0 +1,276 @@
+"""The Python API. The CLI is a thin layer on it.
+
+Modules that only some verbs need are imported by those verbs, so that `clfq jobs` starts quickly.
+"""
+
+import functools
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from clfq import specs
+from clfq.cluster.join import Cluster, configured_url, reaching
+from clfq.errors import BadInput, ClfqError, Unreachable
+from clfq.files import write_private
+from clfq.jobs.ledger import Line
+from clfq.jobs.record import Job
+from clfq.jobs.roster import Worker, why_waiting
+from clfq.reporter import Reporter
+from clfq.settings import Settings, current_user
+from clfq.specs import PredictSpec, PreprocessSpec, Spec, TrainSpec
+
+if TYPE_CHECKING:
+    from clfq.collect import Collected
+    from clfq.doctor import Check
+
+T = TypeVar("T")
+PathLike = str | os.PathLike[str]
+JobLike = Job | int | str
+
+OUTAGE_SECONDS = 300  # how long `wait` and `logs` bear with a Redis that has gone away
+_POLL_SECONDS = 0.05
+
+
+def _id(job: JobLike) -> int:
+    try:
+        return job.id if isinstance(job, Job) else specs.job_id(job)
+    except ValueError as error:
+        raise BadInput(f"{job}: {error}.") from None
+
+
+class Client:
+    """Submits and follows jobs. `url` and `home` stand in for CLFQ_URL and CLFQ_HOME."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        home: PathLike | None = None,
+        reporter: Reporter | None = None,
+    ) -> None:
+        self.settings = Settings.read(url=url, home=home)
+        self._reporter = reporter or Reporter()
+
+    @functools.cached_property
+    def cluster(self) -> Cluster:
+        return Cluster(self.settings)
+
+    # Submitting
+
+    def preprocess(self, data: PathLike, **options: Any) -> Job:
+        """Check, split and cache a dataset. The options are the command's, with _ for -."""
+        return self.submit(PreprocessSpec.parse(data=os.fspath(data), **options))
+
+    def train(self, data: PathLike | Job = specs.DIGITS, **options: Any) -> Job:
+        """Train on a folder, or on the dataset of a preprocess job."""
+        name = f"job:{data.id}" if isinstance(data, Job) else os.fspath(data)
+        return self.submit(TrainSpec.parse(data=name, **options))
+
+    def predict(
+        self,
+        model: JobLike,
+        data: PathLike,
+        output: PathLike | None = None,
+        *,
+        force: bool = False,
+        **options: Any,
+    ) -> Job:
+        """Label every image. `wait` writes the predictions to `output`."""
+        name = str(model.id if isinstance(model, Job) else model)
+        spec = PredictSpec.parse(model=name, data=os.fspath(data), **options)
+        return self.submit(spec, output, force=force)
+
+    @reaching()
+    def submit(self, spec: Spec, output: PathLike | None = None, *, force: bool = False) -> Job:
+        """Queue a job, starting the local stack if no cluster is configured.
+
+        Once this returns, the job is on disk and no longer needs the user's files.
+        """
+        from clfq import outputs, submission
+
+        if output is not None:
+            outputs.check_target(Path(output), spec.kind, force)
+        draft = submission.draft(spec, self.settings, self._join_or_start, self._reporter)
+        if output is not None:
+            outputs.Deliveries(self.settings).expect(draft.uid, Path(output), force)
+        return self.status(self.cluster.ledger.submit(draft))
+
+    def _join_or_start(self) -> Cluster:
+        from clfq.cluster.stack import Stack
+
+        if not configured_url(self.settings) and Stack(self.settings, self._reporter).up():
+            self._reporter.note(
+                "Started the local stack: Redis, MLflow and workers. `clfq down` stops it."
+            )
+            vars(self).pop("cluster", None)  # its ports may have changed
+        return self.cluster
+
+    # Following
+
+    @reaching()
+    def status(self, job: JobLike) -> Job:
+        return self._explained([self.cluster.ledger.job(_id(job))])[0]
+
+    @reaching()
+    def jobs(self, limit: int | None = None) -> list[Job]:
+        """The latest `limit` jobs, or all of them, oldest first."""
+        last = self.cluster.ledger.last_id()
+        first = 1 if limit is None else max(1, last - limit + 1)
+        return self._explained(self.cluster.ledger.jobs(range(first, last + 1)))
+
+    def _explained(self, jobs: list[Job]) -> list[Job]:
+        """Say why each idle job waits. With no worker to notice a --timeout, notice it here."""
+        idle = {job.id for job in jobs if not job.finished and not job.running_units}
+        if not idle:
+            return jobs
+        if any(job.spec["timeout"] for job in jobs if job.id in idle):
+            self.cluster.ledger.enforce_deadlines()
+            jobs = self.cluster.ledger.jobs(job.id for job in jobs)
+        workers, stack = self.cluster.roster.workers(), self.cluster.stack
+        starting = None
+        if stack and not workers and stack.config().workers != 0:
+            starting = f"the local worker to start (its log is in {stack.logs})"
+        return [
+            job.model_copy(update={"waiting_for": starting or why_waiting(job, workers)})
+            if job.id in idle and not job.finished and not job.waiting_for
+            else job
+            for job in jobs
+        ]
+
+    def wait(
+        self,
+        job: JobLike,
+        timeout: float | None = None,
+        on_update: Callable[[Job], None] | None = None,
+    ) -> Job:
+        """The job once it has ended, in whichever state. Raises TimeoutError after `timeout`."""
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        latest = self.status(job)
+        while True:
+            if on_update:
+                on_update(latest)
+            if latest.finished:
+                break
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"Job {latest.id} is still {latest.state}.")
+            time.sleep(_POLL_SECONDS)
+            latest = self._through_outage(lambda: self.status(job))
+        if latest.state == "succeeded" and latest.kind == "predict":
+            from clfq.outputs import Deliveries
+
+            if path := Deliveries(self.settings).deliver(self.cluster.store, latest):
+                self._reporter.note(f"Wrote {path}")
+        return latest
+
+    def logs(self, job: JobLike, *, follow: bool = False) -> Iterator[Line]:
+        """A job's log so far or, with `follow`, until the job ends."""
+        read = 0
+
+        def more() -> tuple[bool, list[Line]]:
+            with reaching():
+                return self.status(job).finished, self.cluster.ledger.log(_id(job), read)
+
+        finished, lines = more()
+        while True:
+            yield from lines
+            if finished or not follow:
+                return
+            read += len(lines)
+            time.sleep(4 * _POLL_SECONDS)
+            finished, lines = self._through_outage(more)
+
+    def _through_outage(self, call: Callable[[], T]) -> T:
+        deadline = time.monotonic() + OUTAGE_SECONDS
+        while True:
+            try:
+                return call()
+            except Unreachable:
+                if time.monotonic() > deadline:
+                    raise
+                self._reporter.progress("Waiting for Redis to come back", 0, 0, "")
+                time.sleep(0.5)
+
+    @reaching()
+    def fetch(self, job: JobLike, path: PathLike, *, force: bool = False) -> Path:
+        """Write a job's outputs: a folder for a dataset or a model, a file for predictions."""
+        from clfq import outputs
+
+        outputs.fetch(self.cluster.store, self.status(job), Path(path), force)
+        return Path(path)
+
+    # Changing
+
+    @reaching()
+    def cancel(self, job: JobLike, *, force: bool = False) -> Job:
+        """Stop a job for good. One that has already ended is left as it is."""
+        found = self.status(job)
+        if found.user != current_user() and not force and not found.finished:
+            raise BadInput(f"Job {found.id} is {found.user}'s. Add --force to cancel it.")
+        self.cluster.ledger.cancel(found.id, current_user())
+        return self.status(job)
+
+    @reaching()
+    def retry(self, job: JobLike) -> Job:
+        """Go on with a failed or cancelled job, from its last checkpoint or shard."""
+        found = self.status(job)
+        if found.collected:
+            raise BadInput(f"`clfq gc` has removed job {found.id}'s files. Submit it again.")
+        if not self.cluster.ledger.retry(found.id, current_user()):
+            raise BadInput(
+                f"Job {found.id} is {found.state}; only a failed or cancelled job can be retried."
+            )
+        return self.status(job)
+
+    # The cluster
+
+    def connect(self) -> None:
+        """Save this client's URL, so that this machine joins that cluster from now on."""
+        if not self.settings.url:
+            raise ClfqError("Give the Client a URL to save.")
+        write_private(self.settings.saved_url, self.cluster.url)
+
+    @reaching()
+    def workers(self) -> list[Worker]:
+        return self.cluster.roster.workers()
+
+    def env(self) -> dict[str, str]:
+        """The variables that clfq and MLflow clients need. They hold the cluster's secret."""
+        self.cluster.check_mlflow()
+        return {"CLFQ_URL": self.cluster.url} | self.cluster.mlflow_environ()
+
+    def link(self, job: JobLike | None = None, *, sign_in: bool = False) -> str:
+        """The MLflow page of a job, or of the latest job's experiment.
+
+        With `sign_in`, the link also lets a browser in, so keep it private.
+        """
+        from clfq.tracking.signin import browser_token
+
+        if sign_in:
+            self.cluster.check_mlflow()
+        jobs = self.jobs(20) if job is None else [self.status(job)]
+        page = "/experiments"
+        if tracked := [found for found in jobs if found.run_id]:
+            run = "" if job is None else f"/{tracked[-1].run_id}"
+            page += f"/{tracked[-1].experiment_id}/runs{run}"
+        gated = sign_in and self.cluster.info.gated
+        query = f"?token={browser_token(self.cluster.secret)}" if gated else ""
+        return f"{self.cluster.mlflow_url}/{query}#{page}"
+
+    @reaching()
+    def gc(self, older_than: str | float = "30d", *, dry_run: bool = False) -> "Collected":
+        """Free the files of jobs that ended longer ago than this, unless they are registered."""
+        from clfq.collect import collect
+
+        try:
+            seconds = specs.seconds(older_than)
+        except ValueError as error:
+            raise BadInput(f"--older-than {older_than}: {error}.") from None
+        self.cluster.check_mlflow()
+        return collect(self.cluster, seconds, dry_run)
+
+    def doctor(self) -> list["Check"]:
+        from clfq.doctor import diagnose
+
+        return diagnose(self.settings)

@@ -1,0 +1,188 @@
+"""Joining a cluster: from one URL to its ledger, its workers, its store and its MLflow."""
+
+import base64
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlsplit
+
+import redis
+from redis.backoff import ConstantBackoff
+from redis.retry import Retry
+
+from clfq import keys
+from clfq.cluster.home import StackHome, bracketed
+from clfq.errors import BadInput, Unreachable
+from clfq.jobs.broker import Broker
+from clfq.jobs.ledger import Ledger
+from clfq.jobs.record import Record
+from clfq.jobs.roster import Roster
+from clfq.settings import Settings
+
+if TYPE_CHECKING:
+    from clfq.store.blobs import Store
+    from clfq.store.remote import Remote
+
+# Raise this when a release changes what the keys, the messages or the steps mean.
+PROTOCOL = 1
+BLOBS = "clfq-blobs"  # the store's folder among MLflow's artifacts
+
+
+class ClusterInfo(Record):
+    """What the head machine tells everyone who joins."""
+
+    protocol: int = PROTOCOL
+    version: str
+    mlflow: str | int  # a URL, or a port on the host by which Redis was reached
+    gated: bool  # whether that MLflow is ours, and so takes the cluster's secret
+    store: str | None  # an s3:// URL; otherwise MLflow's artifact proxy
+
+
+def configured_url(settings: Settings) -> str | None:
+    saved = settings.saved_url
+    return settings.url or (saved.read_text().strip() if saved.exists() else None)
+
+
+def open_redis(url: str) -> redis.Redis:
+    try:
+        return redis.Redis.from_url(
+            url,
+            decode_responses=True,
+            protocol=2,
+            socket_connect_timeout=3,
+            socket_timeout=10,
+            retry=Retry(ConstantBackoff(0.1), 1),
+        )
+    except ValueError:
+        raise BadInput(
+            "The cluster's URL must look like redis://:SECRET@host:port/0. "
+            "`clfq env` on the head machine prints it."
+        ) from None
+
+
+@contextmanager
+def reaching(address: str | None = None) -> Iterator[None]:
+    """Turn Redis's failures into messages."""
+    server = f"Redis at {address}" if address else "Redis"
+    try:
+        yield
+    except redis.AuthenticationError:
+        raise Unreachable(
+            f"{server} refused the secret. `clfq env` on the head machine prints CLFQ_URL."
+        ) from None
+    except redis.RedisError as error:
+        raise Unreachable(
+            f"{server} cannot be used: {str(error).rstrip('.')}. "
+            "Is `clfq up` running on the head machine? `clfq doctor` checks each link."
+        ) from None
+
+
+class Cluster:
+    """The cluster named by CLFQ_URL, else by `clfq connect`, else this machine's own stack."""
+
+    def __init__(self, settings: Settings, *, local: bool = False) -> None:
+        self.settings = settings
+        self.stack: StackHome | None = None
+        home = StackHome(settings)
+        url = None if local else configured_url(settings)
+        if url is None or (home.exists() and url == home.url()):
+            self.stack = home
+            url = home.verified_url()
+        self.url = url
+        self.redis = open_redis(url)
+        self.address = urlsplit(url).netloc.rpartition("@")[2]
+        self.secret = unquote(urlsplit(url).password or "")
+        self.broker = Broker(url)
+        self.ledger = Ledger(self.redis, self.broker.send, settings.lease_seconds)
+        self.roster = Roster(self.redis, settings.lease_seconds)
+        with reaching(self.address):
+            self.info = self.read_info()
+
+    def read_info(self) -> ClusterInfo:
+        found = self.redis.get(keys.CLUSTER)
+        if found is None:
+            raise Unreachable(
+                f"Redis at {self.address} answers, but holds no clfq cluster. Run "
+                "`clfq up --redis URL` to start one on it."
+            )
+        info = ClusterInfo.model_validate_json(found)
+        if info.protocol != PROTOCOL:
+            raise Unreachable(
+                f"The cluster runs clfq {info.version} (protocol {info.protocol}), which cannot "
+                f"work with this clfq (protocol {PROTOCOL}). Install the same release on both."
+            )
+        return info
+
+    @property
+    def mlflow_url(self) -> str:
+        if self.settings.mlflow_url and not self.stack:
+            return self.settings.mlflow_url.rstrip("/")
+        if isinstance(self.info.mlflow, str):
+            return self.info.mlflow.rstrip("/")
+        return f"http://{bracketed(urlsplit(self.url).hostname or '')}:{self.info.mlflow}"
+
+    def mlflow_environ(self) -> dict[str, str]:
+        """What an MLflow client needs. A team's own server takes the user's own credentials."""
+        environ = {"MLFLOW_TRACKING_URI": self.mlflow_url}
+        if self.info.gated:
+            if self.stack and not self.stack.listens("mlflow"):
+                raise Unreachable("The local MLflow server is not up yet.")
+            environ["MLFLOW_TRACKING_TOKEN"] = self.secret
+        return environ
+
+    def mlflow_headers(self) -> dict[str, str]:
+        environ = os.environ | self.mlflow_environ()
+        user, password = (environ.get(f"MLFLOW_TRACKING_{x}") for x in ("USERNAME", "PASSWORD"))
+        if user and password and not self.info.gated:
+            basic = base64.b64encode(f"{user}:{password}".encode()).decode()
+            return {"Authorization": f"Basic {basic}"}
+        token = environ.get("MLFLOW_TRACKING_TOKEN")
+        return {"Authorization": f"Bearer {token}"} if token else {}
+
+    def check_mlflow(self) -> None:
+        """Raise Unreachable unless MLflow answers and lets us in. A local one may be starting."""
+        from urllib.error import HTTPError
+        from urllib.request import Request, urlopen
+
+        deadline = time.monotonic() + 60
+        while self.stack and self.info.gated and time.monotonic() < deadline:
+            if self.stack.listens("mlflow"):
+                break
+            time.sleep(0.1)
+        url = f"{self.mlflow_url}/api/2.0/mlflow/experiments/search?max_results=1"
+        try:
+            urlopen(Request(url, headers=self.mlflow_headers()), timeout=20).close()
+        except HTTPError as error:
+            raise Unreachable(
+                f"MLflow at {self.mlflow_url} answers {error.code} {error.reason}. A team's own "
+                "server needs its MLFLOW_TRACKING_* credentials on this machine."
+            ) from None
+        except OSError as error:
+            raise Unreachable(
+                f"MLflow at {self.mlflow_url} does not answer: {getattr(error, 'reason', error)}. "
+                "Open or forward its port, or set CLFQ_MLFLOW_URL to where this machine finds it."
+            ) from None
+
+    @cached_property
+    def store(self) -> "Store":
+        from clfq.store.blobs import Store
+        from clfq.store.catalog import Catalog
+        from clfq.store.folder import BlobFolder
+
+        catalog = Catalog(self.redis)
+        if self.stack and self.info.gated and self.info.store is None:
+            return Store(catalog, BlobFolder(self.stack.artifacts / BLOBS), None)
+        cache = BlobFolder(self.settings.folder("cache"), self.settings.cache_size)
+        return Store(catalog, cache, lambda: self._remote)
+
+    @cached_property
+    def _remote(self) -> "Remote":
+        from clfq.store.remote import Remote
+
+        if self.info.store:
+            return Remote(self.info.store)
+        proxy = f"{self.mlflow_url}/api/2.0/mlflow-artifacts/artifacts/{BLOBS}"
+        return Remote(proxy, self.mlflow_headers())

@@ -1,0 +1,1 @@
+"""What a dataset is, apart from its bytes: paths, labels and splits."""

@@ -1,0 +1,45 @@
+"""The manifest: every input of a job, with its label, its split and the pack that holds it."""
+
+import json
+from collections import Counter
+from typing import NamedTuple, Self
+
+from pydantic import BaseModel
+
+from clfq.errors import NewerFormat
+
+FORMAT = 1
+SPLITS = ("train", "val", "test")
+
+
+class Sample(NamedTuple):
+    path: str  # relative to DATA
+    label: str | None = None
+    given_split: str | None = None  # the split that the user's folders put it in
+    content: str | None = None  # equal for files with the same bytes
+    pack: int = -1
+    row: int = -1
+    split: str | None = None
+    error: str | None = None  # why it is not used
+
+
+class Manifest(BaseModel):
+    format: int = FORMAT
+    packs: list[tuple[str, int]]  # each pack's digest and number of files
+    samples: list[Sample]  # in the natural order of their paths
+    classes: list[str] = []
+
+    @classmethod
+    def load(cls, data: bytes) -> Self:
+        fields = json.loads(data)
+        if fields["format"] > FORMAT:
+            raise NewerFormat("The dataset", fields["format"], FORMAT)
+        return cls.model_validate(fields)
+
+    def dump(self) -> bytes:
+        return self.model_dump_json().encode()
+
+    def counts(self) -> dict[str, int]:
+        used = Counter(sample.split for sample in self.samples)
+        skipped = sum(sample.error is not None for sample in self.samples)
+        return {split: used[split] for split in SPLITS} | {"skipped": skipped}

@@ -1,0 +1,231 @@
+"""Reads job records, and changes them through the one guarded writer, ledger.lua."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import datetime
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+from pydantic_core import to_json
+from redis import Redis
+
+from clfq import keys
+from clfq.errors import BadInput
+from clfq.jobs import record
+from clfq.jobs.broker import RANKS, Message
+from clfq.jobs.record import Claim, Failure, Job, Outcome, Point, Progress, Shard, Step
+from clfq.specs import Spec
+
+
+class Line(NamedTuple):
+    """One line of a job's log."""
+
+    time: datetime
+    text: str
+
+
+class Draft(NamedTuple):
+    """A job that is ready to be submitted: its blobs are in the store."""
+
+    uid: str
+    user: str
+    spec: Spec
+    steps: Sequence[Step]
+    inputs: Mapping[str, str] = {}
+    needs: Mapping[str, int] = {}
+    shards: Sequence[Shard] = ()
+
+
+@cache
+def _script() -> str:
+    tables = {
+        "KEY": {k: v.replace("{}", "%s") for k, v in vars(keys).items() if k.isupper()},
+        "MOVES": {state: dict.fromkeys(to, True) for state, to in record.MOVES.items()},
+        "ATTEMPTS": record.ATTEMPTS,
+    }
+    head = [f"local {name} = cjson.decode([=[{json.dumps(v)}]=]) " for name, v in tables.items()]
+    return "".join(head) + Path(__file__).with_suffix(".lua").read_text()
+
+
+def _json(value: Any) -> str | None:
+    return None if value is None else to_json(value, inf_nan_mode="null").decode()
+
+
+class Ledger:
+    def __init__(
+        self, redis: Redis, send: Callable[[list[Message]], None], lease_seconds: float
+    ) -> None:
+        self._redis = redis
+        self._send = send
+        self._lease_ms = round(lease_seconds * 1000)
+
+    def _move(self, name: str, **arguments: Any) -> Any:
+        given = {name: value for name, value in arguments.items() if value is not None}
+        script = self._redis.register_script(_script())
+        answer, messages = script(args=[name, to_json(given | {"lease_ms": self._lease_ms})])
+        if messages:
+            self._send([Message(*message) for message in messages])
+        return json.loads(answer)
+
+    def _as_holder(self, claim: Claim, name: str, **arguments: Any) -> bool:
+        """Make a move that is refused unless `claim` is the unit's current attempt."""
+        return bool(self._move(name, unit=claim.unit, attempt=claim.attempt, **arguments))
+
+    # Reading
+
+    def fields(self, job: int) -> dict[str, str]:
+        fields = cast(dict[str, str], self._redis.hgetall(keys.JOB.format(job)))
+        if not fields:
+            raise BadInput(f"There is no job {job}. `clfq jobs` lists them.")
+        return fields
+
+    def job(self, job: int) -> Job:
+        return Job.from_fields(self.fields(job))
+
+    def last_id(self) -> int:
+        return int(self._redis.get(keys.LAST_ID) or 0)
+
+    def jobs(self, ids: Iterable[int]) -> list[Job]:
+        pipeline = self._redis.pipeline(transaction=False)
+        for job in ids:
+            pipeline.hgetall(keys.JOB.format(job))
+        return [Job.from_fields(fields) for fields in pipeline.execute()]
+
+    def ids(self, uids: Sequence[str]) -> list[int]:
+        """The jobs that have these uids, where they were submitted."""
+        return [int(job) for job in self._redis.hmget(keys.IDS, uids) if job] if uids else []
+
+    def outputs(self, job: int, step: str) -> list[dict[str, Any]]:
+        """What each unit of a step committed, in the order of its shards."""
+        found = self._redis.hgetall(keys.OUTPUTS.format(job, step))
+        return [json.loads(found[index]) for index in sorted(found, key=int)]
+
+    def points(self, job: int) -> list[Point]:
+        return [Point(*row) for row in json.loads(self._redis.get(keys.POINTS.format(job)) or "[]")]
+
+    def log(self, job: int, start: int = 0) -> list[Line]:
+        rows = map(json.loads, self._redis.lrange(keys.LOG.format(job), start, -1))
+        return [Line(datetime.fromtimestamp(ms / 1000).astimezone(), text) for ms, text in rows]
+
+    # A client's moves
+
+    def submit(self, draft: Draft) -> int:
+        spec = draft.spec
+        fields = {
+            "format": record.FORMAT,
+            "uid": draft.uid,
+            "kind": spec.kind,
+            "user": draft.user,
+            "spec": spec,
+            "steps": draft.steps,
+            "inputs": draft.inputs,
+            "needs": draft.needs,
+            "after": sorted({*spec.after, *draft.needs.values()}),
+            "priority": spec.priority,
+            "pool": spec.queue,
+            "timeout": spec.timeout,
+        }
+        job = self._move(
+            "submit",
+            uid=draft.uid,
+            fields_json={name: _json(value) or "null" for name, value in fields.items()},
+            reads=list(draft.needs.values()),
+            shards=draft.shards,
+        )
+        if not job:
+            raise BadInput("`clfq gc` has removed the files of a job that this one reads.")
+        return int(job)
+
+    def cancel(self, job: int, user: str) -> bool:
+        return bool(self._move("cancel", job=job, user=user))
+
+    def retry(self, job: int, user: str) -> bool:
+        return bool(self._move("retry", job=job, user=user))
+
+    def enforce_deadlines(self) -> None:
+        self._move("enforce_deadlines")
+
+    def collect(self, job: int, *, dry_run: bool) -> bool:
+        return bool(self._move("collect", job=job, dry_run=dry_run))
+
+    # A worker's moves
+
+    def claim(self, unit: str, worker: str) -> Claim | None:
+        claimed = self._move("claim", unit=unit, worker=worker)
+        # Lua has one empty table for both [] and {}.
+        return Claim(**claimed | {"failures": claimed["failures"] or {}}) if claimed else None
+
+    def renew(
+        self,
+        claim: Claim,
+        lines: Sequence[str] = (),
+        progress: Progress | None = None,
+        waiting_for: str | None = None,
+    ) -> bool:
+        return self._as_holder(
+            claim, "renew", lines=lines, progress_json=_json(progress), waiting_for=waiting_for
+        )
+
+    def checkpoint(self, claim: Claim, digest: str, points: Sequence[Point]) -> bool:
+        return self._as_holder(claim, "checkpoint", digest=digest, points_json=_json(points))
+
+    def commit(self, claim: Claim, outcome: Outcome) -> bool:
+        return self._as_holder(
+            claim,
+            "commit",
+            shards=outcome.shards,
+            files=outcome.files,
+            output_json=_json(outcome.output),
+            result_json=_json(outcome.result),
+            points_json=_json(outcome.points),
+        )
+
+    def fail(self, claim: Claim, failure: Failure) -> bool:
+        return self._as_holder(claim, "fail", cause=failure.cause, message=failure.message)
+
+    def release(self, claim: Claim) -> bool:
+        """Hand a unit back without using up an attempt."""
+        return self._as_holder(claim, "release")
+
+    def sweep(self) -> int:
+        """End the leases and the jobs whose time is up. Returns Redis's time in milliseconds."""
+        return int(self._move("sweep"))
+
+    def resend(self, pools: Sequence[str], gpu: bool, seen: Claim | int) -> int:
+        """Send again the units that a worker of these pools should have been given by now.
+
+        `seen` is the worker's latest claim, or a time at which it was idle.
+        """
+        grace = self._lease_ms // 5  # a message is sent a moment after its unit is queued
+        if isinstance(seen, Claim):
+            later = dict.fromkeys(range(seen.rank + 1, RANKS), seen.claimed_at)
+            horizons = {seen.rank: seen.queued_at} | later
+        else:
+            horizons = dict.fromkeys(range(RANKS), seen)
+        horizons = {rank: time - grace for rank, time in horizons.items()}
+        return int(self._move("resend", pools=pools, gpu=gpu, horizons=horizons))
+
+    # The moves that keep MLflow in step
+
+    def take_untracked(self) -> int | None:
+        return self._move("take_untracked") or None
+
+    def link_run(self, job: int, experiment_id: str, run_id: str) -> str:
+        """Returns the job's run, which is this one unless another was linked first."""
+        values = {"experiment_id": experiment_id, "run_id": run_id}
+        return str(self._move("link", job=job, field="run_id", values=values))
+
+    def link_model(self, job: int, model_id: str) -> str:
+        return str(self._move("link", job=job, field="model_id", values={"model_id": model_id}))
+
+    def published(self, job: int, result: Mapping[str, Any]) -> bool:
+        return bool(self._move("published", job=job, result_json=_json(result)))
+
+    def tracked(self, job: Job, points: int) -> None:
+        """MLflow has caught up with this revision of the job."""
+        self._move("tracked", job=job.id, revision=job.revision, points=points)
+
+    def postpone_tracking(self, job: int, seconds: float, waiting_for: str) -> None:
+        delay = round(seconds * 1000)
+        self._move("postpone_tracking", job=job, delay_ms=delay, waiting_for=waiting_for)

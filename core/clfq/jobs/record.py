@@ -1,0 +1,156 @@
+"""A job's record, and the states that it may move between."""
+
+import json
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
+
+from clfq.errors import NewerFormat
+
+FORMAT = 1
+
+# Names among a job's inputs and files.
+LISTING = "listing"  # the manifest as submitted: labelled, but not yet read or split
+DATASET = "dataset"
+PREDICTIONS = "predictions"
+
+State = Literal["waiting", "queued", "running", "succeeded", "failed", "cancelled"]
+Cause = Literal[
+    "bad_input", "out_of_memory", "crashed", "worker_lost", "dependency_failed", "timed_out"
+]
+
+MOVES: dict[State, tuple[State, ...]] = {
+    "waiting": ("queued", "failed", "cancelled"),
+    "queued": ("running", "failed", "cancelled"),
+    "running": ("queued", "succeeded", "failed", "cancelled"),
+    "succeeded": (),
+    "failed": ("waiting",),
+    "cancelled": ("waiting",),
+}
+
+# How many attempts a unit gets, by what ended them. A lost machine says little about the job, so
+# it is forgiven more often, and its count starts again at each checkpoint.
+ATTEMPTS: dict[Cause, int] = {"bad_input": 1, "crashed": 3, "out_of_memory": 3, "worker_lost": 6}
+
+Time = Annotated[
+    datetime,
+    PlainSerializer(
+        lambda time: time.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
+        when_used="json",
+    ),
+]
+
+
+class Step(NamedTuple):
+    """One stage of a job: a single unit of work, or a unit for each shard."""
+
+    name: str
+    device: Literal["auto", "gpu", "cpu"] = "cpu"
+    sharded: bool = False
+
+
+# No unit runs this step: it ends when the model has reached MLflow.
+PUBLISH = Step("publish")
+
+
+class Shard(NamedTuple):
+    """A part of a sharded step: the pack to work on, and how many images it holds."""
+
+    pack: str
+    images: int
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Progress(Record):
+    done: int
+    total: int
+    unit: str
+    detail: str = ""
+
+
+class Failure(Record):
+    cause: Cause
+    message: str
+
+
+class Job(Record):
+    """One job as Redis holds it. The fields that are excluded from its JSON are internal."""
+
+    id: int
+    kind: str
+    state: State
+    attempts: int = 0
+    user: str
+    worker: str | None = None
+    submitted_at: Time
+    started_at: Time | None = None
+    finished_at: Time | None = None
+    step: str | None = None
+    progress: Progress | None = None
+    waiting_for: str | None = None
+    error: Failure | None = None
+    result: dict[str, Any] | None = None
+    spec: dict[str, Any]
+    experiment_id: str | None = None
+    run_id: str | None = None
+
+    uid: str = Field(exclude=True)  # unique beyond this cluster; owns the job's blobs
+    steps: list[Step] = Field(exclude=True)
+    after: list[int] = Field([], exclude=True)
+    needs: dict[str, int] = Field({}, exclude=True)  # jobs whose files it reads, by role
+    inputs: dict[str, str] = Field({}, exclude=True)  # blobs that came with the submit
+    files: dict[str, str] = Field({}, exclude=True)  # blobs that it made
+    checkpoint: str | None = Field(None, exclude=True)
+    running_units: int = Field(0, exclude=True)
+    collected: bool = Field(False, exclude=True)  # gc has released its blobs
+    revision: int = Field(0, exclude=True)  # grows with each change that MLflow should see
+    tracked_points: int = Field(0, exclude=True)
+    model_id: str | None = Field(None, exclude=True)
+
+    @classmethod
+    def from_fields(cls, fields: Mapping[str, str]) -> Self:
+        values = {name: json.loads(value) for name, value in fields.items()}
+        if values["format"] > FORMAT:
+            raise NewerFormat(f"Job {values['id']}", values["format"], FORMAT)
+        return cls.model_validate(values)
+
+    @property
+    def finished(self) -> bool:
+        return self.state in ("succeeded", "failed", "cancelled")
+
+
+class Point(NamedTuple):
+    """One epoch on the curves. It keeps its time, so MLflow ignores it when it is sent again."""
+
+    epoch: int
+    time_ms: int
+    values: dict[str, float]
+
+
+class Outcome(Record):
+    """What a unit commits."""
+
+    output: dict[str, Any] = {}  # for the job's later steps
+    shards: list[Shard] = []  # the next step's, when that step is sharded
+    files: dict[str, str] = {}
+    result: dict[str, Any] | None = None
+    points: list[Point] | None = None
+
+
+class Claim(Record):
+    """The right to run one attempt at a unit, for as long as its lease is renewed."""
+
+    unit: str
+    job: int
+    step: Step
+    attempt: int
+    shard: Shard | None = None
+    failures: dict[str, int]  # how earlier attempts ended, by cause
+    rank: int
+    queued_at: int
+    claimed_at: int

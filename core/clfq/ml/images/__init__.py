@@ -1,0 +1,1 @@
+"""Images: from bytes to pixels, and from pixels to training batches."""

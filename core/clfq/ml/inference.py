@@ -1,0 +1,36 @@
+"""Running a network over many inputs, in batches that fit."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from .devices import is_out_of_memory
+
+_CPU_VALUES = 2**19  # a batch whose activations stay in the processor's cache
+_GPU_VALUES = 2**25
+
+
+@torch.inference_mode()
+def logits(
+    network: nn.Module,
+    inputs: Callable[[Tensor], Tensor],
+    count: int,
+    tick: Callable[[], None] = lambda: None,
+) -> Tensor:
+    """The logits, on the CPU, of `inputs(index)` for each index below `count`."""
+    network.eval()
+    first = inputs(torch.arange(1))
+    batch_size = max(1, (_CPU_VALUES if first.is_cpu else _GPU_VALUES) // first.numel())
+    found, done = [], 0
+    while done < count:
+        tick()
+        try:
+            found.append(network(inputs(torch.arange(done, min(count, done + batch_size)))))
+        except (RuntimeError, MemoryError) as error:
+            if batch_size == 1 or not is_out_of_memory(error):
+                raise
+            batch_size //= 2
+        else:
+            done += batch_size
+    return torch.cat(found).cpu()

@@ -1,0 +1,1 @@
+"""Content-addressed blobs, and the way of a user's files into them."""

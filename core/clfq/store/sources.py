@@ -1,0 +1,183 @@
+"""Listing and reading a user's images, in a folder or a bucket."""
+
+import hashlib
+import json
+import os
+import re
+import stat
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+from clfq import text
+from clfq.errors import BadInput
+from clfq.files import replacing
+from clfq.reporter import Reporter
+from clfq.store.remote import Remote
+
+_IMAGE = re.compile(
+    r"\.(avif|bmp|gif|hei[cf]|jfif|jp2|jpe?g|jpe|mpo|p[bgnp]m|png|tiff?|webp)$", re.I
+)
+MAX_FILE_BYTES = 2**30
+
+
+class File(NamedTuple):
+    path: str  # relative to the source, and valid Unicode
+    location: str  # where any machine that shares the source finds it
+    size: int
+    stamp: str  # changes when the content does
+    content: str | None = None
+    error: str | None = None
+
+
+def is_clutter(name: str) -> bool:
+    """What operating systems, file servers and notebooks leave among a user's files."""
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found")
+
+
+def is_image(name: str) -> bool:
+    return bool(_IMAGE.search(name))
+
+
+def fingerprint(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+class Source(ABC):
+    name: str  # as the user wrote it
+    root: str  # as any machine that shares it would
+
+    def images(self, reporter: Reporter) -> list[File]:
+        """Every image, in natural order."""
+        found = []
+        for file in self._list():
+            too_large = file.size > MAX_FILE_BYTES
+            found.append(file._replace(error="the file is over 1 GiB") if too_large else file)
+            if len(found) % 1000 == 0:
+                reporter.progress("Listing", len(found), 0, "file")
+        if not found:
+            raise BadInput(f"{self.name} holds no images (such as .jpg, .png, .webp or .tif).")
+        return sorted(found, key=lambda file: text.natural(file.path))
+
+    @abstractmethod
+    def _list(self) -> Iterator[File]: ...
+
+    @abstractmethod
+    def identify(self, files: Sequence[File], reporter: Reporter) -> list[File]:
+        """Fill in each file's `content`, or else its `error`."""
+
+    @abstractmethod
+    def read(self, location: str, content: str) -> bytes:
+        """A file's bytes. Raises OSError unless they are still the ones identified."""
+
+
+class Folder(Source):
+    def __init__(self, root: Path, memory: Path | None = None) -> None:
+        """`memory` is a folder in which to remember hashes from one submit to the next."""
+        self.name = str(root)
+        self._root = root.absolute()
+        self.root = str(self._root)
+        self._memory = memory and memory / f"{fingerprint(os.fsencode(self._root))}.json"
+
+    def _list(self) -> Iterator[File]:
+        if self._root.is_file():
+            status = self._root.stat()
+            yield File(_as_text(self._root.name), str(self._root), status.st_size, _stamp(status))
+        else:
+            yield from self._walk(str(self._root), "", frozenset())
+
+    def _walk(self, folder: str, prefix: str, above: frozenset[str]) -> Iterator[File]:
+        real = os.path.realpath(folder)
+        if any(Path(parent).is_relative_to(real) for parent in above):  # a link back up
+            return
+        try:
+            entries = list(os.scandir(folder))
+        except OSError as error:
+            raise BadInput(f"The folder {folder} cannot be read: {error.strerror}.") from None
+        for entry in entries:
+            if is_clutter(entry.name):
+                continue
+            path = prefix + _as_text(entry.name)
+            try:
+                status = entry.stat()
+            except OSError as error:
+                if is_image(entry.name):
+                    yield File(path, entry.path, 0, "", error=_unreadable(error))
+                continue
+            if stat.S_ISDIR(status.st_mode):
+                yield from self._walk(entry.path, f"{path}/", above | {real})
+            elif stat.S_ISREG(status.st_mode) and is_image(entry.name):
+                yield File(path, entry.path, status.st_size, _stamp(status))
+
+    def identify(self, files: Sequence[File], reporter: Reporter) -> list[File]:
+        known: dict[str, list[str]] = {}
+        if self._memory and self._memory.exists():
+            known = json.loads(self._memory.read_bytes())
+
+        def one(file: File) -> File:
+            stamp, content = known.get(file.path, ("", ""))
+            if file.error or (stamp and stamp == file.stamp):
+                return file if file.error else file._replace(content=content)
+            try:
+                return file._replace(content=fingerprint(Path(file.location).read_bytes()))
+            except OSError as error:
+                return file._replace(error=_unreadable(error))
+
+        done: list[File] = []
+        batches = (files[start : start + 64] for start in range(0, len(files), 64))
+        pool = ThreadPoolExecutor(8)
+        try:
+            for batch in pool.map(lambda batch: list(map(one, batch)), batches):
+                done += batch
+                reporter.progress("Checking", len(done), len(files), "file")
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+        latest = {f.path: [f.stamp, f.content] for f in done if f.content and f.stamp}
+        if self._memory and latest != known:
+            with replacing(self._memory) as memory:
+                memory.write(json.dumps(latest).encode())
+        return done
+
+    def read(self, location: str, content: str) -> bytes:
+        data = Path(location).read_bytes()
+        if fingerprint(data) != content:
+            raise OSError("it has changed")
+        return data
+
+
+def _as_text(name: str) -> str:
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def _stamp(status: os.stat_result) -> str:
+    """Empty for a file so fresh that a coarse clock could miss its next change."""
+    if status.st_mtime > time.time() - 2:
+        return ""
+    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def _unreadable(error: OSError) -> str:
+    return f"cannot be opened: {str(error.strerror).lower()}"
+
+
+class Bucket(Source):
+    """Objects under an `s3://` prefix. Their ETags identify them, so listing downloads nothing."""
+
+    def __init__(self, url: str) -> None:
+        self.name = self.root = url.rstrip("/")
+        self._remote = Remote(self.name)
+
+    def _list(self) -> Iterator[File]:
+        for path, size, etag in self._remote.objects():
+            if is_image(path) and not any(map(is_clutter, path.split("/"))):
+                yield File(path, f"{self.name}/{path}", size, etag)
+
+    def identify(self, files: Sequence[File], reporter: Reporter) -> list[File]:
+        return [file if file.error else file._replace(content=file.stamp) for file in files]
+
+    def read(self, location: str, content: str) -> bytes:
+        return b"".join(self._remote.get(location.removeprefix(f"{self.name}/"), etag=content))

@@ -1,0 +1,80 @@
+"""MLflow's server behind the cluster's secret: `mlflow server --app-name clfq` runs this app."""
+
+import asyncio
+import hmac
+import os
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from starlette.requests import HTTPConnection
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from clfq.files import flush
+from clfq.tracking.signin import browser_token
+
+_UPLOADS = "/api/2.0/mlflow-artifacts/artifacts/"
+_REFUSAL = (
+    "This MLflow server belongs to a clfq cluster.\n\n"
+    "In a browser: run `clfq ui` and open the link that it prints.\n"
+    'In a program: run `eval "$(clfq env)"` first.\n'
+)
+
+
+def create_app() -> ASGIApp:
+    from mlflow.server.fastapi_app import create_fastapi_app
+
+    artifacts = Path(os.environ["MLFLOW_ARTIFACTS_DESTINATION"]).absolute()
+    return Gate(create_fastapi_app(), os.environ["CLFQ_SECRET"], artifacts)
+
+
+def _same(given: str | None, expected: str) -> bool:
+    return hmac.compare_digest((given or "").encode(), expected.encode())
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, secret: str, artifacts: Path) -> None:
+        self._app = app
+        self._bearer = f"Bearer {secret}"
+        self._token = browser_token(secret)
+        self._cookie = f"clfq-{browser_token(self._token)[:8]}"  # clusters may share a host
+        self._artifacts = artifacts
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan" or scope["path"] == "/health":
+            return await self._app(scope, receive, send)
+        request = HTTPConnection(scope)
+        response: Response
+        if _same(request.query_params.get("token"), self._token):
+            response = RedirectResponse("./", 303)  # the browser keeps the link's #fragment
+            response.set_cookie(self._cookie, self._token, max_age=30 * 86400, httponly=True)
+        elif _same(request.headers.get("authorization"), self._bearer) or self._signed_in(request):
+            # MLflow would refuse its own pages' requests when it is reached by a host name.
+            headers = [header for header in scope["headers"] if header[0] != b"origin"]
+            return await self._app(
+                {**scope, "headers": headers}, receive, self._durable(scope, send)
+            )
+        else:
+            response = PlainTextResponse(_REFUSAL, 401)
+        return await response(scope, receive, send)
+
+    def _signed_in(self, request: HTTPConnection) -> bool:
+        """A page on another port of this host is sent the cookie too, so check where it is from."""
+        origin = request.headers.get("origin")
+        ours = origin is None or urlsplit(origin).netloc == request.headers.get("host")
+        return ours and _same(request.cookies.get(self._cookie), self._token)
+
+    def _durable(self, scope: Scope, send: Send) -> Callable[[Message], Awaitable[None]]:
+        """MLflow does not sync an upload, so do that before its answer leaves."""
+        if scope.get("method") != "PUT" or not scope["path"].startswith(_UPLOADS):
+            return send
+        path = self._artifacts / scope["path"].removeprefix(_UPLOADS)
+
+        async def after_flush(message: Message) -> None:
+            if message["type"] == "http.response.start" and message["status"] == 200:
+                for written in filter(Path.exists, (path, path.parent)):
+                    await asyncio.to_thread(flush, written)
+            await send(message)
+
+        return after_flush

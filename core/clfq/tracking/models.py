@@ -1,0 +1,136 @@
+"""A job's bundle as an MLflow model, and the way back from an MLflow model to a bundle."""
+
+import hashlib
+import json
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from mlflow import MlflowClient, artifacts, pyfunc
+from mlflow.entities import LoggedModel, LoggedModelOutput, Metric, Run
+from mlflow.exceptions import MlflowException
+from mlflow.models import Model, ModelSignature
+from mlflow.types import ColSpec, Schema, TensorSpec
+from mlflow.types.schema import AnyType
+
+import clfq.ml
+from clfq.cluster.join import Cluster
+from clfq.errors import BadInput, Unreachable
+from clfq.jobs.record import Job
+from clfq.ml import BUNDLE_CONFIG, BUNDLE_FILES
+from clfq.outputs import write_files
+
+UID_TAG = "clfq.uid"
+_BUNDLE = "bundle"  # MLflow files it under data/
+
+
+def publish(
+    mlflow: MlflowClient, cluster: Cluster, job: Job, run: Run, params: Mapping[str, str]
+) -> str:
+    """Log a trained job's model, files and scores, each once. Returns the model's URI."""
+    model = _logged_model(mlflow, cluster, job, run, params)
+    run_id, result = run.info.run_id, job.result or {}
+    if str(model.status) != "READY":
+        with tempfile.TemporaryDirectory() as scratch:
+            files = Path(scratch, "files")
+            write_files(cluster.store, job, files)
+            _save_model(Path(scratch), files, model)
+            mlflow.log_model_artifacts(model.model_id, str(Path(scratch, "model")))
+            mlflow.log_artifacts(run_id, str(files))
+        epoch, time = result["best_epoch"], run.info.start_time
+        if not (run.outputs and run.outputs.model_outputs):
+            mlflow.log_outputs(run_id, [LoggedModelOutput(model.model_id, epoch)])
+        scores = [Metric(k, v, time, epoch, model.model_id) for k, v in result["metrics"].items()]
+        mlflow.log_batch(run_id, metrics=scores)
+        mlflow.finalize_logged_model(model.model_id, "READY")
+    return str(model.model_uri)
+
+
+def _logged_model(
+    mlflow: MlflowClient, cluster: Cluster, job: Job, run: Run, params: Mapping[str, str]
+) -> LoggedModel:
+    if job.model_id:
+        return mlflow.get_logged_model(job.model_id)
+    experiment = run.info.experiment_id
+    found = mlflow.search_logged_models([experiment], f"tags.`{UID_TAG}` = '{job.uid}'")
+    model = next(iter(found), None) or mlflow.create_logged_model(
+        experiment,
+        name=f"model-{job.id}",
+        source_run_id=run.info.run_id,
+        tags={UID_TAG: job.uid, "clfq.job": str(job.id)},
+        params=dict(params),
+        model_type="classifier",
+    )
+    ours = cluster.ledger.link_model(job.id, model.model_id)
+    if ours == model.model_id:
+        return model
+    mlflow.delete_logged_model(model.model_id)
+    return mlflow.get_logged_model(ours)
+
+
+def _save_model(scratch: Path, files: Path, model: LoggedModel) -> None:
+    """Move the bundle out of `files`, into a model that needs no clfq to load."""
+    (scratch / _BUNDLE).mkdir()
+    for name in BUNDLE_FILES:
+        (files / name).rename(scratch / _BUNDLE / name)
+    config = json.loads((scratch / _BUNDLE / BUNDLE_CONFIG).read_bytes())
+
+    # MLflow only adds the copy's folder to sys.path. Named after its content, the copy is
+    # shadowed neither by clfq nor by a model from another release.
+    source = Path(clfq.ml.__file__).parent
+    code = b"".join(path.read_bytes() for path in sorted(source.rglob("*.py")))
+    package = f"clfq_model_{hashlib.sha256(code).hexdigest()[:12]}"
+    shutil.copytree(source, scratch / package, ignore=shutil.ignore_patterns("__pycache__"))
+
+    scores = ["confidence", *(f"p_{name}" for name in config["classes"])]
+    outputs: list[ColSpec | TensorSpec] = [
+        ColSpec("string", "prediction", required=False),
+        *(ColSpec("double", name, required=False) for name in scores),
+        ColSpec("string", "error", required=False),
+    ]
+    pyfunc.save_model(
+        scratch / "model",
+        loader_module=f"{package}.pyfunc",
+        data_path=str(scratch / _BUNDLE),
+        code_paths=[str(scratch / package)],
+        pip_requirements=[f"{name}=={version}" for name, version in config["libraries"].items()],
+        signature=ModelSignature(Schema([ColSpec(AnyType())]), Schema(outputs)),
+        mlflow_model=Model(
+            artifact_path=model.artifact_location,
+            run_id=model.source_run_id,
+            model_uuid=model.model_id,
+            model_id=model.model_id,
+        ),
+    )
+
+
+def download_bundle(mlflow: MlflowClient, uri: str) -> dict[str, bytes]:
+    """Only the bundle is taken from the model: none of its code is ever run."""
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            folder = artifacts.download_artifacts(
+                uri,
+                dst_path=scratch,
+                tracking_uri=mlflow.tracking_uri,
+                registry_uri=mlflow.tracking_uri,
+            )
+            return {name: Path(folder, "data", _BUNDLE, name).read_bytes() for name in BUNDLE_FILES}
+        except FileNotFoundError:
+            raise BadInput(f"{uri} is not a model that clfq trained.") from None
+        except MlflowException as error:
+            if "API request to" in error.message:
+                raise Unreachable(f"MLflow at {mlflow.tracking_uri} does not answer.") from None
+            raise BadInput(f"MLflow has no model {uri}: {error.message}") from None
+
+
+def registered(mlflow: MlflowClient) -> set[str]:
+    """The id of every run and logged model that has a version in the registry."""
+    ids: set[str] = set()
+    token = None
+    while True:
+        page = mlflow.search_model_versions(max_results=1000, page_token=token)
+        for model in page:
+            ids.update(filter(None, (model.run_id, model.model_id, *str(model.source).split("/"))))
+        if not (token := page.token):
+            return ids

@@ -1,0 +1,121 @@
+"""MLflow is a copy of the record: `sync` brings a job's run up to date, and is safe to repeat."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+from importlib.metadata import version
+from typing import Any
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, Run, RunTag, ViewType
+from mlflow.exceptions import RestException
+
+from clfq.cluster.join import Cluster
+from clfq.jobs.record import PUBLISH, Job, Point
+from clfq.tracking.models import UID_TAG, publish
+
+_STATUS = {
+    "waiting": "SCHEDULED",
+    "queued": "SCHEDULED",
+    "running": "RUNNING",
+    "succeeded": "FINISHED",
+    "failed": "FAILED",
+    "cancelled": "KILLED",
+}
+
+
+def sync(mlflow: MlflowClient, cluster: Cluster, job_id: int) -> None:
+    ledger = cluster.ledger
+    job, points = ledger.job(job_id), ledger.points(job_id)
+    run = mlflow.get_run(job.run_id or _new_run(mlflow, cluster, job))
+    publishing = job.state == "running" and job.step == PUBLISH.name
+    if run.info.lifecycle_stage == "deleted":
+        if not publishing:  # the user threw the run away
+            return ledger.tracked(job, job.tracked_points)
+        _restore(mlflow, run)
+
+    done = publishing or job.state == "succeeded"
+    params = _params(cluster, job, done)
+    error = {"clfq.error": job.error.message[:5000]} if job.error else {}
+    tags = {"clfq.attempts": str(job.attempts), "clfq.worker": job.worker or ""} | error
+    mlflow.log_batch(
+        run.info.run_id,
+        metrics=_curves(points[job.tracked_points :]),
+        params=[Param(k, v) for k, v in params.items() if k not in run.data.params],
+        tags=[RunTag(k, v) for k, v in tags.items() if run.data.tags.get(k) != v],
+    )
+    if not error and "clfq.error" in run.data.tags:
+        mlflow.delete_tag(run.info.run_id, "clfq.error")
+
+    model_uri = publish(mlflow, cluster, job, run, params) if publishing else None
+    status = _STATUS["succeeded" if done else job.state]
+    if job.error and job.error.cause in ("timed_out", "worker_lost"):
+        status = "KILLED"
+    if run.info.status != status:
+        if done or job.finished:
+            mlflow.set_terminated(run.info.run_id, status, _milliseconds(job.finished_at))
+        else:
+            mlflow.update_run(run.info.run_id, status)
+    if model_uri:
+        links = {"run_id": run.info.run_id, "model_uri": model_uri}
+        ledger.published(job.id, links | (job.result or {}))
+    return ledger.tracked(job, len(points))
+
+
+def _milliseconds(time: datetime | None) -> int | None:
+    return round(time.timestamp() * 1000) if time else None
+
+
+def _curves(points: Sequence[Point]) -> list[Metric]:
+    return [
+        Metric(name, value, point.time_ms, point.epoch)
+        for point in points
+        for name, value in point.values.items()
+    ]
+
+
+def _params(cluster: Cluster, job: Job, done: bool) -> dict[str, str]:
+    """A parameter cannot change, so an option left to clfq is logged once a step has settled it."""
+    params: dict[str, Any] = dict(job.spec)
+    for step in job.steps:
+        for output in [] if step.sharded else cluster.ledger.outputs(job.id, step.name):
+            params |= output.get("params", {})
+    return {name: str(value) for name, value in params.items() if value is not None or done}
+
+
+def _new_run(mlflow: MlflowClient, cluster: Cluster, job: Job) -> str:
+    """Look before creating: a worker may have died between creating the run and linking it."""
+    experiment = _experiment(mlflow, job.spec["experiment"])
+    found = mlflow.search_runs([experiment], f"tags.`{UID_TAG}` = '{job.uid}'", ViewType.ALL)
+    tags = {
+        UID_TAG: job.uid,
+        "clfq.job": str(job.id),
+        "clfq.kind": job.kind,
+        "clfq.version": version("clfq"),
+        "mlflow.user": job.user,
+        "mlflow.source.name": f"clfq submit {job.kind}",
+    }
+    start, name = _milliseconds(job.submitted_at), f"{job.kind}-{job.id}"
+    run = found[0] if found else mlflow.create_run(experiment, start, tags, name)
+    ours = cluster.ledger.link_run(job.id, experiment, run.info.run_id)
+    if ours != run.info.run_id:
+        mlflow.delete_run(run.info.run_id)
+    return ours
+
+
+def _experiment(mlflow: MlflowClient, wanted: str) -> str:
+    """A deleted experiment keeps its name in MLflow, so the next free number is added to it."""
+    tags = {"mlflow.experimentKind": "custom_model_development"}
+    name, number = wanted, 1
+    while experiment := mlflow.get_experiment_by_name(name):
+        if experiment.lifecycle_stage == "active":
+            return str(experiment.experiment_id)
+        number += 1
+        name = f"{wanted}-{number}"
+    return mlflow.create_experiment(name, tags=tags)
+
+
+def _restore(mlflow: MlflowClient, run: Run) -> None:
+    with suppress(RestException):  # it was not the whole experiment that was deleted
+        mlflow.restore_experiment(run.info.experiment_id)
+    mlflow.restore_run(run.info.run_id)

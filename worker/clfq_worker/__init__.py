@@ -1,0 +1,1 @@
+"""A worker: a Celery supervisor, and the warm runner that does its work."""

@@ -1,0 +1,100 @@
+"""Runs a trainer for a job: from its checkpoint, with new ones on a timer, and with progress."""
+
+import os
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import count
+
+import torch
+
+from clfq.jobs.record import Point, Progress
+from clfq.ml import checkpoint
+from clfq.ml.training import Trainer
+from clfq.store.blobs import LostBlob
+from clfq_worker.context import Context, Stopped
+from clfq_worker.messages import Checkpoint, Report
+
+
+class Resumable:
+    def __init__(self, context: Context, trainer: Trainer) -> None:
+        self._context = context
+        self._trainer = trainer
+        self._writer = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
+        self._saved_at = time.monotonic()
+        self._resume()
+        self._epochs_logged = len(trainer.position.curves)
+        self._micro_batch = trainer.schedule.batch_size
+
+    def _resume(self) -> None:
+        context, trainer = self._context, self._trainer
+        if context.job.checkpoint:
+            try:
+                notes = checkpoint.restore(trainer, context.store.read(context.job.checkpoint))
+            except LostBlob:
+                context.log("the checkpoint is damaged, so training starts again")
+            else:
+                # Sums depend on the number of threads, and the scores should not depend on faults.
+                torch.set_num_threads(min(notes["threads"], os.cpu_count() or 1))
+                epoch, batch = divmod(trainer.position.step, trainer.steps_per_epoch)
+                context.log(f"resumed at epoch {epoch + 1}, batch {batch + 1}")
+        if kills := context.claim.failures.get("out_of_memory"):  # the kernel gives no warning
+            smaller = max(1, trainer.schedule.batch_size // 4**kills)
+            trainer.position.micro_batch = min(trainer.position.micro_batch, smaller)
+
+    def run(self) -> None:
+        with self._writer:
+            self._trainer.run(self._pause)
+        self._log_news()
+        self._context.report(Report(progress=self._progress()))
+
+    def points(self) -> list[Point]:
+        at = self._trainer.position
+        return [Point(*row) for row in zip(count(1), at.times_ms, at.curves, strict=False)]
+
+    def _pause(self) -> None:
+        self._log_news()
+        self._context.alive(self._progress())
+        if self._context.stopping.is_set():
+            self._save().exception()
+            raise Stopped
+        due = time.monotonic() > self._saved_at + self._context.settings.checkpoint_seconds
+        if due and (self._writing is None or self._writing.done()):
+            self._writing = self._save()
+
+    def _save(self) -> Future[None]:
+        """Copy the state now, and write it while training goes on."""
+        context, points = self._context, self.points()
+        tensors = checkpoint.snapshot(self._trainer, threads=torch.get_num_threads())
+        self._saved_at = time.monotonic()
+
+        def write() -> None:
+            try:
+                digest = context.store.put(checkpoint.dump(tensors))
+            except OSError as error:
+                context.log(f"a checkpoint could not be written: {error.strerror}")
+            else:
+                context.report(Report(checkpoint=Checkpoint(digest=digest, points=points)))
+
+        return self._writer.submit(write)
+
+    def _progress(self) -> Progress:
+        at, steps = self._trainer.position, self._trainer.steps_per_epoch
+        details = [f"batch {at.step - len(at.curves) * steps}/{steps}"] if steps >= 100 else []
+        if at.curves:
+            split = "val" if "val/accuracy" in at.curves[-1] else "train"
+            details.append(f"{split} accuracy {at.curves[-1][f'{split}/accuracy']:.3f}")
+        total = self._trainer.schedule.epochs
+        return Progress(done=len(at.curves), total=total, unit="epoch", detail=", ".join(details))
+
+    def _log_news(self) -> None:
+        at = self._trainer.position
+        if at.micro_batch != self._micro_batch:
+            self._micro_batch = at.micro_batch
+            self._context.log(f"out of memory: each batch now runs in parts of {at.micro_batch}")
+        for values in at.curves[self._epochs_logged :]:
+            self._epochs_logged += 1
+            scores = "  ".join(f"{name} {value:.4f}" for name, value in values.items())
+            self._context.log(
+                f"epoch {self._epochs_logged}/{self._trainer.schedule.epochs}  {scores}"
+            )
