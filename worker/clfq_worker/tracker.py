@@ -6,6 +6,7 @@ import threading
 from redis import RedisError
 
 from clfq.cluster.join import Cluster
+from clfq.store.blobs import LostBlob
 from clfq.tracking.session import preload, session
 
 log = logging.getLogger(__name__)
@@ -46,6 +47,8 @@ class Tracker(threading.Thread):
         try:
             with session(self._cluster) as mlflow:
                 sync(mlflow, self._cluster, job)
+        except LostBlob as error:
+            self._cluster.ledger.unpublishable(job, str(error))
         except Exception as error:  # whatever went wrong, the run is tried again
             problem = "it does not answer" if "API request to" in str(error) else str(error)[:300]
             if problem != self._last_problem:

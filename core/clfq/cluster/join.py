@@ -1,6 +1,7 @@
 """Joining a cluster: from one URL to its ledger, its workers, its store and its MLflow."""
 
 import base64
+import json
 import os
 import time
 from collections.abc import Iterator
@@ -108,13 +109,13 @@ class Cluster:
                 f"Redis at {self.address} answers, but holds no clfq cluster. Run "
                 "`clfq up --redis URL` to start one on it."
             )
-        info = ClusterInfo.model_validate_json(found)
-        if info.protocol != PROTOCOL:
+        fields = json.loads(found)
+        if fields["protocol"] != PROTOCOL:
             raise Unreachable(
-                f"The cluster runs clfq {info.version} (protocol {info.protocol}), which cannot "
-                f"work with this clfq (protocol {PROTOCOL}). Install the same release on both."
+                f"The cluster runs clfq {fields['version']} (protocol {fields['protocol']}), which "
+                f"cannot work with this one (protocol {PROTOCOL}). Install one release on both."
             )
-        return info
+        return ClusterInfo(**fields)
 
     @property
     def mlflow_url(self) -> str:

@@ -411,10 +411,19 @@ function moves.link(a)
   return get(a.job, a.field)
 end
 
+local function is_publishing(job)
+  return get(job, 'state') == 'running' and get(job, 'step') == 'publish'
+end
+
 function moves.published(a)
-  if get(a.job, 'state') ~= 'running' or get(a.job, 'step') ~= 'publish' then return false end
+  if not is_publishing(a.job) then return false end
   set_json(a.job, 'result', a.result_json)
   next_step(a.job)
+  return true
+end
+
+function moves.unpublishable(a)
+  if is_publishing(a.job) then finish(a.job, 'failed', 'bad_input', a.message) end
   return true
 end
 
@@ -430,9 +439,7 @@ end
 
 function moves.postpone_tracking(a)
   call('ZADD', key('UNTRACKED'), now + a.delay_ms, a.job)
-  if get(a.job, 'step') == 'publish' and get(a.job, 'state') == 'running' then
-    set(a.job, 'waiting_for', a.waiting_for)
-  end
+  if is_publishing(a.job) then set(a.job, 'waiting_for', a.waiting_for) end
   return true
 end
 

@@ -222,6 +222,9 @@ class Ledger:
     def published(self, job: int, result: Mapping[str, Any]) -> bool:
         return bool(self._move("published", job=job, result_json=_json(result)))
 
+    def unpublishable(self, job: int, message: str) -> None:
+        self._move("unpublishable", job=job, message=message)
+
     def tracked(self, job: Job, points: int) -> None:
         """MLflow has caught up with this revision of the job."""
         self._move("tracked", job=job.id, revision=job.revision, points=points)

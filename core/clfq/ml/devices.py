@@ -14,6 +14,12 @@ def fast_dtype(device: torch.device) -> torch.dtype:
 
 def is_out_of_memory(error: BaseException) -> bool:
     """Only CUDA's allocator raises a class of its own."""
-    signs = ("out of memory", "can't allocate memory", "bad_alloc", "ALLOC_FAILED")
+    signs = (
+        "out of memory",
+        "can't allocate memory",
+        "bad_alloc",
+        "ALLOC_FAILED",
+        "not create a primitive",
+    )
     said = isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
     return said or isinstance(error, MemoryError | torch.OutOfMemoryError)

@@ -12,6 +12,7 @@ _GPU_VALUES = 2**25
 
 
 @torch.inference_mode()
+@torch.backends.cudnn.flags(enabled=True, allow_tf32=False)  # so a GPU agrees with a CPU
 def logits(
     network: nn.Module,
     inputs: Callable[[Tensor], Tensor],

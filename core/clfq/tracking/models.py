@@ -35,6 +35,7 @@ def publish(
         with tempfile.TemporaryDirectory() as scratch:
             files = Path(scratch, "files")
             write_files(cluster.store, job, files)
+            cluster.store.folder.trim()
             _save_model(Path(scratch), files, model)
             mlflow.log_model_artifacts(model.model_id, str(Path(scratch, "model")))
             mlflow.log_artifacts(run_id, str(files))

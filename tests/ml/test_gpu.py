@@ -1,0 +1,58 @@
+"""The CUDA path. These need only ml/, torch, Pillow and safetensors."""
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from clfq.ml import checkpoint
+from clfq.ml.bundle import Bundle
+from clfq.ml.images.decode import Decoding
+from clfq.ml.recipe import Recipe, calibrate_and_score
+from support.pictures import encoded
+from support.training import arrows, examples, trainer_for
+
+pytestmark = pytest.mark.gpu
+
+
+def on_gpu(side=16, images=200):
+    return {
+        name: examples(*arrows(images, seed, side), "cuda")
+        for seed, name in enumerate(("train", "val", "test"))
+    }
+
+
+def test_a_model_trained_on_the_gpu_learns_and_predicts_alike_on_the_cpu():
+    splits = on_gpu()
+    recipe = Recipe.suited(16, 200, 2, epochs=12)
+    trainer = recipe.trainer(splits, 2)
+    trainer.run()
+    bundle = Bundle(["left", "right"], Decoding(16), recipe.architecture, trainer.network)
+    assert calibrate_and_score(bundle, splits)["test_accuracy"] > 0.97
+
+    files = [encoded(Image.fromarray(image)) for image in arrows(50, 9)[0]]
+    on_cpu = Bundle.load(bundle.dump(), torch.device("cpu")).predict(files)
+    assert np.allclose(bundle.predict(files).probabilities, on_cpu.probabilities, atol=1e-4)
+
+
+def test_a_checkpoint_from_the_cpu_resumes_on_the_gpu():
+    first = trainer_for({"train": examples(*arrows(200, 0))}, epochs=12)
+    countdown = iter(range(20))
+    with pytest.raises(StopIteration):
+        first.run(lambda: next(countdown))
+    second = trainer_for({"train": on_gpu()["train"]}, epochs=12)
+    checkpoint.restore(second, checkpoint.dump(checkpoint.snapshot(first)))
+    second.run()
+    assert second.position.curves[-1]["train/accuracy"] > 0.95
+
+
+def test_a_full_card_halves_the_micro_batch():
+    trainer = trainer_for(on_gpu(256, 512), epochs=1, batch_size=512)
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(2**30 / torch.cuda.mem_get_info()[1])
+    try:
+        trainer.run()
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+    assert trainer.position.micro_batch < 512
+    assert trainer.position.step == 1

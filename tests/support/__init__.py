@@ -1,0 +1,1 @@
+"""Inputs, machines and servers that the tests make for themselves."""

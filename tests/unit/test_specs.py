@@ -1,0 +1,65 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from clfq import BadInput, text
+from clfq.cluster.slots import Gpu, Slot, slots, visible
+from clfq.specs import TrainSpec, seconds
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"model": "cnnn"}, "Did you mean cnn?"),
+        ({"epochs": "0"}, "--epochs 0"),
+        ({"batch_size": "many"}, "--batch-size many"),
+        ({"lr": "nan"}, "--lr nan"),
+        ({"priority": 10}, "--priority 10"),
+        ({"split": "70-30"}, "70/15/15"),
+        ({"split": "0/50/50"}, "cannot be zero"),
+        ({"device": "tpu"}, "'auto', 'gpu' or 'cpu'"),
+        ({"timeout": "soon"}, "45m"),
+        ({"queue": "a b"}, "letters"),
+        ({"after": ["x"]}, "job's number"),
+        ({"epoch": 3}, "Did you mean epochs?"),
+    ],
+)
+def test_a_wrong_option_is_named_with_its_fix(options, words):
+    with pytest.raises(BadInput) as refusal:
+        TrainSpec.parse(data="photos", **options)
+    assert words in str(refusal.value)
+
+
+@given(st.sampled_from(sorted(TrainSpec.model_fields)), st.text(max_size=12))
+def test_any_text_is_refused_clearly_or_survives_storage(name, value):
+    try:
+        spec = TrainSpec.parse(**{"data": "photos", name: value})
+    except BadInput as refusal:
+        assert f"--{name.replace('_', '-')}" in str(refusal)
+    else:
+        assert TrainSpec.model_validate_json(spec.model_dump_json()) == spec
+
+
+def test_times_take_units():
+    assert [seconds(value) for value in ("90", "1.5m", "2h", "7d", 3)] == [90, 90, 7200, 604800, 3]
+
+
+@given(st.lists(st.integers(0, 10**6), unique=True))
+def test_natural_order_is_numeric(numbers):
+    names = [f"a/{number}.jpg" for number in numbers]
+    assert sorted(names, key=text.natural) == [f"a/{number}.jpg" for number in sorted(numbers)]
+
+
+CARDS = [Gpu(number, f"GPU-{number}abc", "H100", 0, 80) for number in range(4)]
+
+
+def test_a_worker_starts_for_each_visible_gpu():
+    assert [slot.gpu_uuid for slot in slots(visible(CARDS, "3,GPU-1a"), Slot())] == [
+        "GPU-3abc",
+        "GPU-1abc",
+    ]
+    assert [slot.gpu for slot in slots(CARDS, Slot(), only=[0, 2], per_gpu=2)] == [0, 2, 0, 2]
+    assert [slot.gpu for slot in slots(visible(CARDS, ""), Slot())] == [None]
+    assert [slot.gpu for slot in slots(CARDS, Slot(), only=[])] == [None]
+    with pytest.raises(BadInput, match="no GPU 7"):
+        slots(CARDS, Slot(), only=[7])

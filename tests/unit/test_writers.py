@@ -1,0 +1,39 @@
+import csv
+import io
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from hypothesis import given
+from hypothesis import strategies as st
+
+from clfq.data.writers import WRITERS
+from clfq_cli.terminal import printable
+
+
+def written(suffix, cells):
+    file, batch = io.BytesIO(), pa.record_batch({"a,b": pa.array(cells, pa.string())})
+    WRITERS[suffix](file, batch.schema, [batch])
+    return file.getvalue()
+
+
+def csv_cells(cells):
+    header, *rows = csv.reader(io.StringIO(written(".csv", cells).decode(), newline=""))
+    assert header == ["a,b"]
+    return [row[0] for row in rows]
+
+
+def test_csv_escapes_formulas_but_not_numbers():
+    formulas, plain = ["=1+1", "@SUM(A1)", "-1+cmd", " =x", "+a"], ["-1", "+2.5", "a=b", "猫"]
+    assert csv_cells(formulas + plain) == [f"'{cell}" for cell in formulas] + plain
+
+
+@given(st.lists(st.text(min_size=1), min_size=1))
+def test_every_format_keeps_any_text(cells):
+    assert pq.read_table(io.BytesIO(written(".parquet", cells)))["a,b"].to_pylist() == cells
+    assert [json.loads(row)["a,b"] for row in written(".jsonl", cells).splitlines()] == cells
+    assert all(got in (cell, f"'{cell}") for got, cell in zip(csv_cells(cells), cells, strict=True))
+
+
+def test_a_name_cannot_drive_the_terminal():
+    assert printable("\x1b[2J[red]猫\r") == r"\x1b[2J[red]猫\r"
