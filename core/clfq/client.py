@@ -256,7 +256,7 @@ class Client:
             page += f"/{tracked[-1].experiment_id}/runs{run}"
         gated = sign_in and self.cluster.info.gated
         query = f"?token={browser_token(self.cluster.secret)}" if gated else ""
-        return f"{self.cluster.mlflow_url}/{query}#{page}"
+        return f"{self.cluster.mlflow_url}/{query}#{page}?workflowType=machine_learning"
 
     @reaching()
     def gc(self, older_than: str | float = "30d", *, dry_run: bool = False) -> "Collected":

@@ -71,7 +71,7 @@ def test_redis_mlflow_and_the_store_refuse_without_the_secret(local, trained, ma
 
 def test_the_ui_link_signs_a_browser_in_and_is_no_use_elsewhere(local, trained):
     cluster, link = local.client.cluster, local.run("ui", trained.id).stdout.strip()
-    assert link.endswith(trained.run_id)
+    assert f"/runs/{trained.run_id}" in link
     assert cluster.secret not in link
     browser = requests.Session()
     assert "MLflow" in browser.get(link).text
@@ -80,6 +80,8 @@ def test_the_ui_link_signs_a_browser_in_and_is_no_use_elsewhere(local, trained):
     for origin, status in [(cluster.mlflow_url, 200), ("http://127.0.0.1:1", 401)]:
         answer = browser.post(search, json={"max_results": 1}, headers={"Origin": origin})
         assert answer.status_code == status
+    assistant = f"{cluster.mlflow_url}/ajax-api/3.0/mlflow/assistant/config"
+    assert browser.get(assistant).status_code == 403
     by_name = {"Host": "gpu-box:5000", "Origin": "http://gpu-box:5000"} | cluster.mlflow_headers()
     assert requests.post(search, json={"max_results": 1}, headers=by_name).ok
 

@@ -45,7 +45,7 @@ class Desk:
         self.ledger.sweep()
 
     def join(self, name, device="cpu", queue="default"):
-        fields = {"host": "h", "pid": 1, "memory_used": 0, "memory_total": 0, "version": "1"}
+        fields = dict(host="h", machine="m", pid=1, memory_used=0, memory_total=0, version="1")  # noqa: C408
         worker = Worker(name=name, device=device, queues=[queue], **fields)
         Roster(self.redis, 60).announce(worker)
         return worker

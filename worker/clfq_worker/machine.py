@@ -2,12 +2,20 @@
 
 import math
 import os
+import socket
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
 
 from clfq.cluster.slots import Slot, gpus
+
+
+@cache
+def identity() -> str:
+    boot = Path("/proc/sys/kernel/random/boot_id")
+    return boot.read_text().strip() if boot.exists() else socket.gethostname()
 
 
 def share_of_cores(workers: int) -> int:

@@ -141,8 +141,9 @@ class Supervisor:
                 self._chores.submit(self._cluster.store.discard, job.uid, checkpoint)
             checkpoint = digest
 
-        host = socket.gethostname()
-        neighbours = sum(worker.host == host for worker in self._cluster.roster.workers())
+        neighbours = sum(
+            worker.machine == machine.identity() for worker in self._cluster.roster.workers()
+        )
         self._replace_dead_runner()
         attempt = Attempt(self._cluster.ledger, claim, self._runner, self._stopping, supersede)
         if attempt.run(threads=machine.share_of_cores(neighbours)):
@@ -160,6 +161,7 @@ class Supervisor:
         return Worker(
             name=self._name,
             host=socket.gethostname(),
+            machine=machine.identity(),
             pid=os.getpid(),
             device=device,
             queues=self._slot.queues,

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-_FORMULA = r"^\s*[=+\-@]|^[\t\r]"
+_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 _NUMBER = r"^[+\-]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][+\-]?[0-9]+)?$"
 
 Batches = Iterable[pa.RecordBatch]
@@ -21,17 +21,25 @@ def _as_text(column: pa.Array) -> pa.Array:
     """Put an apostrophe before each cell that a spreadsheet would run as a formula."""
     if not pa.types.is_string(column.type):
         return column
-    risky = pc.and_not(*(pc.match_substring_regex(column, rule) for rule in (_FORMULA, _NUMBER)))
-    return pc.if_else(risky, pc.binary_join_element_wise("'", column, ""), column)
+    escaped = pc.replace_substring_regex(column, _FORMULA, r"'\1", max_replacements=1)
+    return pc.if_else(pc.match_substring_regex(column, _NUMBER), column, escaped)
+
+
+def _needs_quotes(column: pa.Array) -> bool:
+    text = pa.types.is_string(column.type)
+    return text and bool(pc.any(pc.match_substring_regex(column, '[",\r\n]')).as_py())
 
 
 def write_csv(file: BinaryIO, schema: pa.Schema, batches: Batches) -> None:
     header = io.StringIO()
-    csv.writer(header, lineterminator="\n").writerow(_as_text(pa.array(schema.names)).to_pylist())
+    csv.writer(header, lineterminator="\n").writerow(schema.names)
     file.write(header.getvalue().encode())
     for batch in batches:
-        safe = pa.record_batch(list(map(_as_text, batch.columns)), schema=schema)
-        pyarrow.csv.write_csv(safe, file, pyarrow.csv.WriteOptions(include_header=False))
+        safe = pa.RecordBatch.from_arrays(list(map(_as_text, batch.columns)), schema=schema)
+        # Arrow quotes all text or none, and unquoted text is kinder to cut, sort and awk.
+        quoting = "needed" if any(map(_needs_quotes, safe.columns)) else "none"
+        options = pyarrow.csv.WriteOptions(include_header=False, quoting_style=quoting)
+        pyarrow.csv.write_csv(safe, file, options)
 
 
 def write_jsonl(file: BinaryIO, schema: pa.Schema, batches: Batches) -> None:

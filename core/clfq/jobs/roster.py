@@ -15,6 +15,7 @@ from clfq.jobs.record import PUBLISH, Job, Record
 class Worker(Record):
     name: str
     host: str
+    machine: str  # the same for containers that share a kernel, and so its cores
     pid: int
     device: str  # "cpu", or the GPU's name
     queues: list[str]

@@ -15,6 +15,8 @@ from clfq.files import flush
 from clfq.tracking.signin import browser_token
 
 _UPLOADS = "/api/2.0/mlflow-artifacts/artifacts/"
+# MLflow's assistant runs shell commands on this machine, which a browser's token must not allow.
+_ASSISTANT = "/ajax-api/3.0/mlflow/assistant"
 _REFUSAL = (
     "This MLflow server belongs to a clfq cluster.\n\n"
     "In a browser: run `clfq ui` and open the link that it prints.\n"
@@ -46,7 +48,9 @@ class Gate:
             return await self._app(scope, receive, send)
         request = HTTPConnection(scope)
         response: Response
-        if _same(request.query_params.get("token"), self._token):
+        if scope["path"].startswith(_ASSISTANT):
+            response = PlainTextResponse("MLflow's assistant is turned off.", 403)
+        elif _same(request.query_params.get("token"), self._token):
             response = RedirectResponse("./", 303)  # the browser keeps the link's #fragment
             response.set_cookie(self._cookie, self._token, max_age=30 * 86400, httponly=True)
         elif _same(request.headers.get("authorization"), self._bearer) or self._signed_in(request):

@@ -1,13 +1,15 @@
 """MLflow is a copy of the record: `sync` brings a job's run up to date, and is safe to repeat."""
 
+import json
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
 from importlib.metadata import version
+from pathlib import PurePath
 from typing import Any
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, Run, RunTag, ViewType
+from mlflow.entities import Dataset, DatasetInput, Metric, Param, Run, RunTag, ViewType
 from mlflow.exceptions import RestException
 
 from clfq.cluster.join import Cluster
@@ -44,6 +46,11 @@ def sync(mlflow: MlflowClient, cluster: Cluster, job_id: int) -> None:
         params=[Param(k, v) for k, v in params.items() if k not in run.data.params],
         tags=[RunTag(k, v) for k, v in tags.items() if run.data.tags.get(k) != v],
     )
+    if "dataset_digest" in params and not run.inputs.dataset_inputs:
+        source = json.dumps({"uri": job.spec["data"]})
+        name = PurePath(job.spec["data"]).name[:200] or "data"
+        dataset = Dataset(name, params["dataset_digest"][:32], "local", source)
+        mlflow.log_inputs(run.info.run_id, [DatasetInput(dataset)])
     if not error and "clfq.error" in run.data.tags:
         mlflow.delete_tag(run.info.run_id, "clfq.error")
 

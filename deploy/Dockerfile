@@ -1,0 +1,12 @@
+# One image for the head and for workers. torch's wheel brings CUDA; the host needs only a driver.
+FROM python:3.12-slim
+
+COPY . /source
+RUN pip install --no-cache-dir --constraint /source/constraints.txt '/source[postgres]' \
+    && useradd --uid 10001 --create-home clfq \
+    && install --directory --owner clfq /data
+
+USER 10001
+WORKDIR /data
+ENV CLFQ_HOME=/data
+CMD ["clfq", "worker"]
