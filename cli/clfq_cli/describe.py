@@ -9,12 +9,15 @@ from clfq.jobs.record import Job
 ACTIVITIES = {
     "plan": "Planning",
     "decode": "Preprocessing",
-    "split": "Splitting",
+    "scale": "Preprocessing",
+    "rescale": "Scaling deep images",
+    "split": "Finding copies and splitting",
     "train": "Training",
-    "publish": "Logging the model to MLflow",
+    "publish": "Logging to MLflow",
     "predict": "Predicting",
     "merge": "Merging",
 }
+MEASURED = {"decode": "image", "rescale": "image", "train": "epoch", "predict": "image"}
 HEADER = ("JOB", "KIND", "STATE", "USER", "SUBMITTED", "TOOK", "DETAIL")
 
 
@@ -36,7 +39,7 @@ def _detail(job: Job) -> str:
     if job.waiting_for:
         return f"waits for {job.waiting_for}"
     if job.state == "running":
-        at = job.progress if job.step in ("decode", "train", "predict") else None
+        at = job.progress if job.step in MEASURED else None
         amount = f" {at.done:,}/{at.total:,}" if at else ""
         return f"{ACTIVITIES.get(job.step or '', '').lower()}{amount} on {job.worker}"
     metrics = (job.result or {}).get("metrics", {})
@@ -70,8 +73,9 @@ def _situation(job: Job) -> list[tuple[str, str]]:
 def _results(job: Job) -> list[tuple[str, str]]:
     result = job.result or {}
     counts = [f"{number:,} {name}" for name, number in result["counts"].items() if number]
-    size = f"; {result['size']}x{result['size']} pixels" if "size" in result else ""
-    facts = [("Images", ", ".join(counts) + size)]
+    facts = [("Images", ", ".join(counts))]
+    if "resizing" in result:
+        facts.append(("Resized", result["resizing"]))
     if predicted := result.get("predicted"):
         ranked = sorted(predicted.items(), key=lambda entry: -entry[1])
         facts.append(("Classes", text.some([f"{name} {n:,}" for name, n in ranked if n], 8)))
@@ -93,7 +97,8 @@ def _next(job: Job, linked: bool) -> list[str]:
         bad_input = job.error and job.error.cause == "bad_input"
         return [f"clfq logs {job.id}", *([] if bad_input else [f"clfq retry {job.id}"])]
     if job.kind == "preprocess":
-        return [f"clfq submit train job:{job.id}", f"clfq fetch {job.id} -o dataset/"]
+        fetch = f"clfq fetch {job.id}  (the report, dataset.html, and manifest.csv)"
+        return [fetch, f"clfq submit train job:{job.id}"]
     if job.kind == "predict":
         return [f"clfq fetch {job.id} -o FILE  (.csv, .parquet or .jsonl)"]
     data = job.spec["data"] if job.spec["data"].startswith("sample:") else "FOLDER"

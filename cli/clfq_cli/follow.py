@@ -10,8 +10,6 @@ from clfq.jobs.record import Job
 from clfq_cli import describe
 from clfq_cli.terminal import say, say_json, terminal
 
-_MEASURED = {"decode": "image", "train": "epoch", "predict": "image"}
-
 
 class _Display:
     def __init__(self) -> None:
@@ -40,7 +38,7 @@ class _Display:
     @staticmethod
     def _measure(step: str | None, job: Job, only_if_complete: bool = False) -> bool:
         at = job.progress
-        if not (step and at and _MEASURED.get(step) == at.unit):
+        if not (step and at and describe.MEASURED.get(step) == at.unit):
             return False
         if at.done == at.total or not only_if_complete:
             terminal.progress(describe.ACTIVITIES[step], at.done, at.total, at.unit, at.detail)

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from clfq import text
 from clfq.client import Client
 from clfq_cli import describe, follow
 from clfq_cli.options import Detach, Force, JobArgument, JobArguments, Json
@@ -70,18 +71,27 @@ def wait(jobs: JobArguments, as_json: Json = False) -> None:
 def fetch(
     job: JobArgument,
     output: Annotated[
-        Path,
-        typer.Option("--output", "-o", metavar="PATH", help="A folder; for predictions, a file."),
-    ],
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="PATH",
+            help="A folder; for predictions, a file. Default: job-N.",
+        ),
+    ] = None,
+    format: Annotated[
+        str | None, typer.Option(metavar="folders|npz", help="Add the dataset's resized images.")
+    ] = None,
     force: Force = False,
     as_json: Json = False,
 ) -> None:
     """Download a job's outputs: its dataset, its model or its predictions."""
-    path = Client(reporter=terminal).fetch(job, output, force=force)
+    path = Client(reporter=terminal).fetch(job, output, force=force, format=format)
     if as_json:
         say_json({"path": path.absolute()})
     else:
-        say(f"Wrote {path}")
+        inside = sorted(p.name for p in path.iterdir() if p.name[0] != ".") if path.is_dir() else []
+        say(f"Wrote {path}{': ' * bool(inside)}{text.some(inside, 8)}")
 
 
 @app.command()

@@ -37,10 +37,11 @@ def with_options(spec: type[Spec]) -> Callable[[Command], Command]:
 
 
 def _flag(name: str, field: Any) -> inspect.Parameter:
-    switch, repeated = field.default is False, field.default == ()
+    switch, repeated = field.annotation is bool, field.default == ()
     shown = "" if switch or repeated or field.default is None else f" Default: {field.default}."
+    flag = name.replace("_", "-")
     option = typer.Option(
-        f"--{name.replace('_', '-')}",
+        f"--{flag}/--no-{flag}" if field.default is True else f"--{flag}",
         help=field.description + shown,
         metavar=None if switch else field.title or name.upper(),
         show_default=False,

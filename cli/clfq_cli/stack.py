@@ -77,7 +77,7 @@ def up(
     cluster, config = Cluster(settings, local=True), stack.home.config()
     cluster.check_mlflow()
     joined = cluster.roster.workers()
-    if configured_url(settings) not in (None, cluster.url):
+    if configured_url(settings) not in (None, cluster.url, stack.home.public_url()):
         terminal.note(
             "Commands here still go to the cluster that CLFQ_URL or `clfq connect` names."
         )
@@ -91,7 +91,7 @@ def up(
         f"  Workers  {text.some([worker.name for worker in joined], 8) or 'none'}",
     )
     if listen or config.listen != LOOPBACK:
-        line = f"CLFQ_URL={shlex.quote(stack.home.url(config.public_host))} clfq"
+        line = f"CLFQ_URL={shlex.quote(stack.home.public_url())} clfq"
         say(
             "\nOn each other machine, run this. It holds the cluster's secret, so keep it private.",
             f"  {line} worker",

@@ -13,7 +13,7 @@ from clfq_cli.terminal import terminal
 
 app = typer.Typer(no_args_is_help=True, help="Queue a job, and follow it to its end.")
 
-_LABELLED = "Labelled images: a folder, s3://BUCKET/PREFIX, job:N or sample:digits."
+_LABELLED = "A folder, zip or tar archive, labels file, s3://BUCKET/PREFIX, job:N or sample:digits."
 
 
 @app.command()
@@ -51,7 +51,8 @@ def predict(
         str, typer.Argument(metavar="MODEL", help="A train job, NAME@ALIAS or an MLflow model URI.")
     ],
     data: Annotated[
-        str, typer.Argument(metavar="DATA", help="A folder of images, one image, or s3://...")
+        str,
+        typer.Argument(metavar="DATA", help="A folder, archive, labels file, image or s3://..."),
     ],
     output: Annotated[
         Path | None,

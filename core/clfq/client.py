@@ -91,7 +91,7 @@ class Client:
         from clfq import outputs, submission
 
         if output is not None:
-            outputs.check_target(Path(output), spec.kind, force)
+            outputs.check_predictions_path(Path(output), force)
         draft = submission.draft(spec, self.settings, self._join_or_start, self._reporter)
         if output is not None:
             outputs.Deliveries(self.settings).expect(draft.uid, Path(output), force)
@@ -191,14 +191,27 @@ class Client:
                     raise
                 self._reporter.progress("Waiting for Redis to come back", 0, 0, "")
                 time.sleep(0.5)
+                vars(self).pop("cluster", None)  # check again whose server that is
 
     @reaching()
-    def fetch(self, job: JobLike, path: PathLike, *, force: bool = False) -> Path:
-        """Write a job's outputs: a folder for a dataset or a model, a file for predictions."""
+    def fetch(
+        self,
+        job: JobLike,
+        path: PathLike | None = None,
+        *,
+        force: bool = False,
+        format: str | None = None,
+    ) -> Path:
+        """Write a job's outputs: a folder for a dataset or a model, a file for predictions.
+
+        `format`, "folders" or "npz", adds the dataset's resized images.
+        """
         from clfq import outputs
 
-        outputs.fetch(self.cluster.store, self.status(job), Path(path), force)
-        return Path(path)
+        found = self.status(job)
+        target = Path(path or f"job-{found.id}{'.csv' if found.kind == 'predict' else ''}")
+        outputs.fetch(self.cluster.store, found, target, force, format, self._reporter)
+        return target
 
     # Changing
 
@@ -238,7 +251,8 @@ class Client:
     def env(self) -> dict[str, str]:
         """The variables that clfq and MLflow clients need. They hold the cluster's secret."""
         self.cluster.check_mlflow()
-        return {"CLFQ_URL": self.cluster.url} | self.cluster.mlflow_environ()
+        url = self.cluster.stack.public_url() if self.cluster.stack else self.cluster.url
+        return {"CLFQ_URL": url} | self.cluster.mlflow_environ()
 
     def link(self, job: JobLike | None = None, *, sign_in: bool = False) -> str:
         """The MLflow page of a job, or of the latest job's experiment.

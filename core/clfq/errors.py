@@ -19,6 +19,10 @@ class Unreachable(ClfqError):
     exit_code = 3
 
 
+class OutOfReach(BadInput):
+    """This machine cannot read the data, though another might."""
+
+
 class NewerFormat(BadInput):
     """Stored data comes from a later release."""
 

@@ -1,5 +1,6 @@
 """Files that appear whole or not at all."""
 
+import errno
 import os
 import secrets
 from collections.abc import Iterator
@@ -25,6 +26,10 @@ def replacing(path: Path, *, mode: int = 0o666, durable: bool = True) -> Iterato
         partial.unlink(missing_ok=True)
     if durable:
         flush(path.parent)
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def write_private(path: Path, text: str) -> None:

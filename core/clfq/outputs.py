@@ -9,40 +9,69 @@ from clfq.data.manifest import Manifest
 from clfq.errors import BadInput
 from clfq.files import replacing, write_private
 from clfq.jobs.record import DATASET, PREDICTIONS, Job
+from clfq.reporter import Reporter
 from clfq.settings import Settings
 from clfq.store.blobs import Store
 
+FORMATS = ("folders", "npz")
 
-def check_target(path: Path, kind: str, force: bool) -> None:
-    """Refuse a path that this kind of job's outputs could not, or should not, be written to."""
-    if kind == "predict":
-        from clfq.data.writers import WRITERS
 
-        if path.suffix.lower() not in WRITERS or path.is_dir():
-            raise BadInput(f"{path}: predictions go in a file ending in {', '.join(WRITERS)}.")
-    elif path.is_file():
-        raise BadInput(f"{path} is a file, but a {kind} job's outputs go in a folder.")
+def _check_free(path: Path, is_folder: bool, force: bool) -> None:
+    if path.exists() and path.is_dir() != is_folder:
+        found, wanted = ("file", "folder") if is_folder else ("folder", "file")
+        raise BadInput(f"{path} is a {found}, but these outputs go in a {wanted}.")
     in_use = any(path.iterdir()) if path.is_dir() else path.exists()
     if in_use and not force:
         raise BadInput(f"{path} exists. Choose another name, or add --force to overwrite it.")
-    parent = next(folder for folder in path.absolute().parents if folder.exists())
-    if not parent.is_dir() or not os.access(path if path.is_dir() else parent, os.W_OK):
+    parent = path if path.is_dir() else next(p for p in path.absolute().parents if p.exists())
+    if not parent.is_dir() or not os.access(parent, os.W_OK):
         raise BadInput(f"{path} cannot be written: {parent} is not a folder that you may write to.")
 
 
-def fetch(store: Store, job: Job, path: Path, force: bool) -> None:
-    if job.state != "succeeded":
-        raise BadInput(f"Job {job.id} is {job.state}; only one that has succeeded has outputs.")
+def check_predictions_path(path: Path, force: bool) -> None:
+    from clfq.data.writers import WRITERS
+
+    if path.suffix.lower() not in WRITERS:
+        raise BadInput(f"{path}: predictions go in a file ending in {', '.join(WRITERS)}.")
+    _check_free(path, False, force)
+
+
+def fetch(
+    store: Store, job: Job, path: Path, force: bool, format: str | None, reporter: Reporter
+) -> None:
+    """A train job's dataset can be fetched as soon as it is made, and its model at the end."""
+    if not job.files:
+        raise BadInput(f"Job {job.id} is {job.state}, and has no outputs.")
     if job.collected:
         raise BadInput(f"`clfq gc` has removed job {job.id}'s files.")
-    check_target(path, job.kind, force)
-    if job.kind == "predict":
+    if format not in (None, *FORMATS) or (format and DATASET not in job.files):
+        raise BadInput(f"--format {format}: a dataset's images come as {' or '.join(FORMATS)}.")
+    if job.state != "succeeded":
+        reporter.note(
+            f"Job {job.id} is {job.state}: these are only the outputs that it has so far."
+        )
+
+    if PREDICTIONS in job.files:
         from clfq.data.writers import convert
 
+        check_predictions_path(path, force)
         with store.open(job.files[PREDICTIONS]) as stored, replacing(path) as file:
             convert(stored, file, path.suffix.lower())
     else:
-        write_files(store, job, path)
+        arrays_alone = format == "npz" and path.suffix.lower() == ".npz"
+        _check_free(path, not arrays_alone, force)
+        if format:
+            from clfq import export
+
+            dataset = Manifest.load(store.read(job.files[DATASET]))
+            if format == "folders":
+                export.write_folders(store, dataset, path, reporter)
+            else:
+                export.write_npz(
+                    store, dataset, path if arrays_alone else path / "dataset.npz", reporter
+                )
+        if not arrays_alone:
+            write_files(store, job, path)
     store.folder.trim()
 
 
@@ -60,8 +89,16 @@ def _write_manifest(manifest: Manifest, path: Path) -> None:
 
     from clfq.data.writers import write_csv
 
-    schema = pa.schema([(name, pa.string()) for name in ("path", "label", "split", "error")])
-    columns = [[getattr(sample, name) for sample in manifest.samples] for name in schema.names]
+    samples = manifest.samples
+    firsts = {sample.picture: sample for sample in reversed(samples)}
+    columns = {
+        n: [getattr(s, n) for s in samples] for n in ("path", "label", "split", "error", "group")
+    }
+    columns["copy_of"] = [
+        firsts[s.picture].path if s.picture and firsts[s.picture] is not s else None
+        for s in samples
+    ]
+    schema = pa.schema([(name, pa.string()) for name in columns])
     with replacing(path) as file:
         write_csv(file, schema, [pa.record_batch(columns, schema=schema)])
 
@@ -82,7 +119,7 @@ class Deliveries:
         except FileNotFoundError:
             return None
         try:
-            fetch(store, job, Path(path), force)
+            fetch(store, job, Path(path), force, None, Reporter())
         except BadInput as refusal:
             note.unlink(missing_ok=True)
             raise BadInput(f"{refusal} To get them: clfq fetch {job.id} -o FILE") from None

@@ -2,13 +2,24 @@
 
 import difflib
 import re
+from pathlib import PurePath
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 
 from clfq.errors import BadInput
 
 DIGITS = "sample:digits"
+DECODING = ("size", "fit", "filter", "enlarge", "frame")  # the options that decide the pixels
 MODELS = ("auto", "cnn")
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
@@ -60,11 +71,31 @@ def _known_model(name: str) -> str:
     raise ValueError(f"there is no such model.{hint} The models are: {', '.join(MODELS)}")
 
 
+def _pattern(value: str) -> str:
+    try:
+        re.compile(value)
+    except re.error as error:
+        raise ValueError(f"that is not a regular expression ({error})") from None
+    return value
+
+
+def _frame(value: Any) -> int | str:
+    if not re.fullmatch(r"max|[0-9]{1,6}", str(value)):
+        raise ValueError("give a frame's number, counted from 0, or max")
+    return value if value == "max" else int(value)
+
+
+def _as_text(value: Any) -> Any:
+    return str(value) if isinstance(value, PurePath | int) else value
+
+
 def _many(value: Any) -> Any:
     return [value] if isinstance(value, str | int) else value
 
 
 JobId = Annotated[int, BeforeValidator(job_id)]
+Name = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
+Pattern = Annotated[str, AfterValidator(_pattern), Field(min_length=1)]
 Device = Annotated[
     Literal["auto", "gpu", "cpu"],
     Field(description="Where to run: auto takes a GPU when the cluster has one."),
@@ -78,18 +109,28 @@ class Spec(BaseModel):
     kind: ClassVar[str]
 
     data: str
+    images: Name | None = Field(
+        None, title="FOLDER", description="Where a labels file's images are. Default: beside it."
+    )
+    frame: Annotated[int | str, BeforeValidator(_frame)] | None = Field(
+        None,
+        title="N|max",
+        description="Of a TIFF stack: one frame, from 0, or the brightest of all.",
+    )
     experiment: str = Field(
         "clfq", min_length=1, max_length=200, description="The MLflow experiment to log to."
     )
     priority: int = Field(5, ge=0, le=9, description="From 0 to 9; higher runs first.")
     after: Annotated[tuple[JobId, ...], BeforeValidator(_many)] = Field(
-        (), description="Start once this job has succeeded. May be repeated."
+        (), title="JOB", description="Start once this job has succeeded. May be repeated."
     )
     queue: Annotated[str, AfterValidator(pool_name)] = Field(
         "default", description="The pool of workers to run on."
     )
     timeout: Annotated[float, BeforeValidator(seconds), Field(gt=0)] | None = Field(
-        None, description="Fail if not done this long after submit, such as 45m or 2h."
+        None,
+        title="TIME",
+        description="Fail if not done this long after submit, such as 45m or 2h.",
     )
     in_place: bool = Field(
         False, description="Have workers read DATA from a shared mount or bucket, with no copy."
@@ -117,13 +158,44 @@ class Spec(BaseModel):
 class PreprocessSpec(Spec):
     kind = "preprocess"
 
+    label: Name | None = Field(
+        None, title="COLUMN", description="A labels file's label column, by name or position."
+    )
+    label_pattern: Pattern | None = Field(
+        None, title="REGEX", description="Take each label from the path: the first group."
+    )
+    group_by: Name | None = Field(
+        None, title="COLUMN", description="Keep images that share this column's value in one split."
+    )
+    group_pattern: Pattern | None = Field(
+        None, title="REGEX", description="Keep images whose paths give one match in one split."
+    )
+    val_data: Name | None = Field(None, title="DATA", description="Your own validation set.")
+    test_data: Name | None = Field(None, title="DATA", description="Your own test set.")
     split: Annotated[str, AfterValidator(_split)] | None = Field(
-        None, description="Train/val/test as shares or counts. Default: 70/15/15."
+        None, title="A/B/C", description="Train/val/test as shares or counts. Default: 70/15/15."
+    )
+    split_from: JobId | None = Field(
+        None, title="JOB", description="Keep that job's split for the images that it had."
     )
     seed: int = Field(0, ge=0, lt=2**31, description="Seeds the split and the training.")
     size: int | None = Field(
         None, ge=4, le=1024, description="Side of the resized images. Default: suits the data."
     )
+    fit: Literal["squash", "pad", "crop"] = Field(
+        "squash", title="squash|pad|crop", description="How an image is made square."
+    )
+    filter: Literal["bilinear", "area", "bicubic", "lanczos", "nearest"] = Field(
+        "bilinear", title="NAME", description="bilinear, area, bicubic, lanczos or nearest."
+    )
+    enlarge: bool = Field(True, description="Enlarge small images, or centre them on white.")
+
+    @field_validator("group_pattern")
+    @classmethod
+    def _one_way_to_group(cls, pattern: str | None, info: ValidationInfo) -> str | None:
+        if pattern and info.data.get("group_by"):
+            raise ValueError("give either this or --group-by")
+        return pattern
 
 
 class TrainSpec(PreprocessSpec):

@@ -3,39 +3,45 @@
 import uuid
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
-from typing import NamedTuple
 
-from clfq import specs, text
+from clfq import specs
 from clfq.cluster.join import Cluster
-from clfq.data import layout, samples, split
-from clfq.data.manifest import Sample
 from clfq.errors import BadInput
 from clfq.jobs.ledger import Draft
-from clfq.jobs.record import DATASET, LISTING, PUBLISH, Job, Shard, Step
+from clfq.jobs.record import DATASET, LISTING, PUBLISH, SPLIT_FROM, Job, Shard, Step
+from clfq.listing import Lister
 from clfq.reporter import Reporter
 from clfq.settings import Settings, current_user
-from clfq.specs import PredictSpec, PreprocessSpec, Spec, TrainSpec
+from clfq.specs import DECODING, PredictSpec, PreprocessSpec, Spec, TrainSpec
 from clfq.store.blobs import Store
-from clfq.store.packs import pack_samples
-from clfq.store.sources import Bucket, File, Folder, Source
+from clfq.store.packs import pack_parts
 
-
-class Listing(NamedTuple):
-    source: Source
-    files: list[File]
-    samples: list[Sample]
+# Options that decide which files are read, and so are settled once a job has made its dataset.
+_LISTING = (
+    "images",
+    "label",
+    "label_pattern",
+    "group_by",
+    "group_pattern",
+    "val_data",
+    "test_data",
+)
 
 
 def steps(spec: Spec) -> list[Step]:
     if isinstance(spec, PredictSpec):
         return [Step("predict", spec.device, sharded=True), Step("merge")]
-    preprocess = [Step("decode", sharded=True), Step("split")]
+    preprocess = [
+        Step("decode", sharded=True),
+        Step("scale"),
+        Step("rescale", sharded=True),
+        Step("split"),
+    ]
     if isinstance(spec, TrainSpec):
         # A job that needs a GPU does not start until the cluster has one.
         plan = Step("plan", "gpu" if spec.device == "gpu" else "cpu")
         return [plan, *preprocess, Step("train", spec.device), PUBLISH]
-    return [Step("plan"), *preprocess]
+    return [Step("plan"), *preprocess, PUBLISH]
 
 
 def draft(spec: Spec, settings: Settings, join: Callable[[], Cluster], reporter: Reporter) -> Draft:
@@ -43,7 +49,7 @@ def draft(spec: Spec, settings: Settings, join: Callable[[], Cluster], reporter:
     from_job = spec.data.startswith("job:")
     if from_job and isinstance(spec, PredictSpec):
         raise BadInput(f"predict reads images from a folder, not from {spec.data}.")
-    listing = None if from_job else _list(spec, settings, reporter)
+    parts = [] if from_job else Lister(spec, settings, reporter).parts()
     model_uri = _model_uri(spec.model) if isinstance(spec, PredictSpec) else None
 
     cluster = join()
@@ -55,47 +61,38 @@ def draft(spec: Spec, settings: Settings, join: Callable[[], Cluster], reporter:
     if model_uri:
         inputs |= _bundle_from_mlflow(cluster, store, model_uri)
     elif isinstance(spec, PredictSpec):
-        needs["model"] = _needed(cluster, spec.model, "a model", ("train",))
+        needs["model"] = _needed(cluster, spec.model, "a model", ("train",)).id
+    elif isinstance(spec, PreprocessSpec):
+        spec, needs = _with_earlier_datasets(cluster, spec, from_job)
 
     shards = []
-    if listing is None:
-        needs[DATASET] = _needed(cluster, spec.data, "a dataset", ("preprocess", "train"))
-    else:
-        manifest = pack_samples(store, *listing, spec.in_place, reporter)
+    if parts:
+        manifest = pack_parts(store, parts, spec.in_place, reporter)
         inputs[LISTING] = store.put(manifest.dump())
         if isinstance(spec, PredictSpec):
             shards = [Shard(*pack) for pack in manifest.packs]
     return Draft(store.owner, current_user(), spec, steps(spec), inputs, needs, shards)
 
 
-def _source(spec: Spec, settings: Settings) -> Source:
-    if spec.data.startswith("s3://"):
-        return Bucket(spec.data)
-    if spec.data.startswith(samples.PREFIX):
-        folder = samples.sample_folder(spec.data, settings.folder("samples"))
-    else:
-        folder = Path(spec.data).expanduser()
-    if not spec.data or not folder.exists():
-        hint = f" For that job's dataset, write job:{spec.data}." if spec.data.isdigit() else ""
-        raise BadInput(f"There is no folder {spec.data}.{hint}")
-    if not folder.is_dir() and not isinstance(spec, PredictSpec):
-        raise BadInput(f"{spec.data} is a file. Give the folder that holds the images.")
-    return Folder(folder, settings.folder("hashes"))
-
-
-def _list(spec: Spec, settings: Settings, reporter: Reporter) -> Listing:
-    source = _source(spec, settings)
-    files = source.images(reporter)
-    found = f"Found {text.count(len(files), 'image')}"
-    if not isinstance(spec, PreprocessSpec):
-        reporter.note(f"{found}.")
-        return Listing(source, files, [Sample(file.path) for file in files])
-
-    labelled = layout.find_labels([file.path for file in files])
-    split.shares(labelled, spec.split)
-    classes = sorted({str(s.label) for s in labelled if s.error is None}, key=text.natural)
-    reporter.note(f"{found} in {text.count(len(classes), 'class')}: {text.some(classes, 10)}.")
-    return Listing(source, files, labelled)
+def _with_earlier_datasets(
+    cluster: Cluster, spec: PreprocessSpec, from_job: bool
+) -> tuple[PreprocessSpec, dict[str, int]]:
+    """`job:N` is resized and split as job N was, except where the options say otherwise."""
+    needs, inherited, kinds = {}, {}, ("preprocess", "train")
+    if from_job:
+        if fixed := [name for name in _LISTING if getattr(spec, name)]:
+            flag = fixed[0].replace("_", "-")
+            raise BadInput(f"--{flag} cannot change {spec.data}. Give the original data instead.")
+        earlier = _needed(cluster, spec.data, "a dataset", kinds)
+        needs[DATASET] = earlier.id
+        inherited = {k: earlier.spec[k] for k in DECODING if k not in spec.model_fields_set}
+        if spec.split is None and spec.split_from is None:
+            inherited["split_from"] = earlier.id
+    if split_from := inherited.get("split_from", spec.split_from):
+        earlier = _needed(cluster, str(split_from), "a split", kinds)
+        needs[SPLIT_FROM] = earlier.id
+        inherited["split"] = spec.split or earlier.spec["split"]
+    return spec.model_copy(update=inherited), needs
 
 
 def _model_uri(model: str) -> str | None:
@@ -131,7 +128,7 @@ def _usable(job: Job) -> None:
         )
 
 
-def _needed(cluster: Cluster, name: str, what: str, kinds: tuple[str, ...]) -> int:
+def _needed(cluster: Cluster, name: str, what: str, kinds: tuple[str, ...]) -> Job:
     """The job whose files this one reads. It need not have finished."""
     try:
         job = cluster.ledger.job(specs.job_id(name))
@@ -144,4 +141,4 @@ def _needed(cluster: Cluster, name: str, what: str, kinds: tuple[str, ...]) -> i
         uri = (job.result or {}).get("model_uri") if what == "a model" else None
         instead = f" Its model is still in MLflow: use {uri}" if uri else ""
         raise BadInput(f"`clfq gc` has removed job {job.id}'s files.{instead}")
-    return job.id
+    return job

@@ -2,6 +2,7 @@
 
 import shutil
 import signal
+import socket
 import subprocess
 import time
 
@@ -10,7 +11,7 @@ import pytest
 
 from clfq import keys
 from clfq.jobs.broker import Message
-from support.machines import LEASE, gone, until
+from support.machines import LEASE, free_port, gone, until
 from support.pictures import class_folders
 
 EPOCHS = 150
@@ -232,6 +233,28 @@ def test_a_corrupt_cached_blob_is_fetched_again_and_the_cache_keeps_its_limit(fa
     assert (again.result["decoded"], again.attempts) == (0, 1)
     assert again.result["metrics"]["test_accuracy"] > 0.9
     until(lambda: sum(blob.stat().st_size for blob in cache.iterdir()) <= 200_000)
+
+
+@slow
+def test_a_worker_that_cannot_reach_the_store_hands_the_job_on(farm, colours):
+    farm.workers(1, CLFQ_MLFLOW_URL=f"http://127.0.0.1:{free_port()}")
+    job = farm.client.preprocess(colours)
+    until(lambda: "the store" in (farm.client.status(job).waiting_for or ""))
+    farm.workers(1)
+    assert succeeded(farm, job).attempts == 1
+
+
+def test_a_web_proxy_and_saved_mlflow_credentials_are_left_out_of_it(farm, colours, tmp_path):
+    (tmp_path / ".mlflow").mkdir()
+    saved = "[mlflow]\nmlflow_tracking_username = me\nmlflow_tracking_password = theirs\n"
+    (tmp_path / ".mlflow/credentials").write_text(saved)
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        office = {"http_proxy": f"http://127.0.0.1:{proxy.getsockname()[1]}", "HOME": tmp_path}
+        farm.workers(1, **office)
+        farm.machine(**office).run("submit", "preprocess", colours, "--size", 12, "--timeout", "1m")
+        proxy.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            proxy.accept()
 
 
 @slow

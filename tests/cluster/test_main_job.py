@@ -159,7 +159,7 @@ def test_bad_input_is_refused_before_anything_is_queued(local, trained, colours,
     (tmp_path / "taken.csv").write_text("mine")
     before = len(local.client.jobs())
     for arguments, words in [
-        (["train", tmp_path / "missing"], "no folder"),
+        (["train", tmp_path / "missing"], "no folder or file"),
         (["train", tmp_path / "empty"], "no images"),
         (["train", colours / "red"], "one class"),
         (["train", colours, "--model", "cnm"], "Did you mean cnn?"),

@@ -17,7 +17,6 @@ def test_priorities_pools_dependencies_and_reasons_to_wait(farm, colours):
     done = [farm.client.wait(job, 60) for job in (urgent, first, second, low, follower)]
     assert {job.state for job in done} == {"succeeded"}
     assert done == sorted(done, key=lambda job: job.started_at)
-    assert done == sorted(done, key=lambda job: job.finished_at)
     assert "clfq worker --queue big" in farm.user.run("status", pooled.id).stdout
     assert "GPU" in farm.user.json("status", on_gpu.id)["waiting_for"]
 

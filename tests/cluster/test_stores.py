@@ -35,6 +35,9 @@ def test_in_place_copies_nothing_and_needs_the_workers_leave(farm, tmp_path):
 
     refused = farm.client.wait(farm.client.preprocess(other, in_place=True), 60)
     assert (refused.error.cause, "--allow" in refused.error.message) == ("bad_input", True)
+    farm.workers(1, "--allow", other)  # now each job can run on one of the two
+    jobs = [farm.client.preprocess(data, in_place=True) for data in (allowed, other) * 2]
+    assert [farm.client.wait(job, 60).state for job in jobs] == ["succeeded"] * 4
 
 
 def test_gc_frees_old_jobs_but_spares_registered_and_unfinished_ones(farm, tmp_path):

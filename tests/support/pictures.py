@@ -39,3 +39,12 @@ def class_folders(root, each=20, classes=("red", "blue"), seed=0, side=16):
         for number in range(seed, seed + each):
             blob_of(COLOURS.get(name, colour), number, side).save(root / name / f"{number}.png")
     return root
+
+
+def scan(random, shift=3, noise=3):
+    """A washer on a scanner: always the same part, a little out of place, with its own noise."""
+    image = Image.new("L", (160, 160), 40)
+    x, y = random.integers(-shift, shift + 1, 2)
+    ImageDraw.Draw(image).ellipse([30 + x, 30 + y, 130 + x, 130 + y], outline=190, width=36)
+    values = np.asarray(image) + random.normal(0, noise, (160, 160))
+    return Image.fromarray(values.clip(0, 255).astype(np.uint8))

@@ -15,7 +15,7 @@ from hypothesis.stateful import (
 )
 
 from clfq import BadInput, keys
-from clfq.jobs.ledger import Draft, Ledger
+from clfq.jobs.ledger import Declined, Draft, Ledger
 from clfq.jobs.record import Failure, Outcome, Shard, Step
 from clfq.jobs.roster import Roster, Worker, why_waiting
 from clfq.specs import TrainSpec
@@ -167,6 +167,27 @@ def test_a_unit_that_later_work_has_overtaken_is_sent_again(desk):
     assert [message.unit for message in desk.sent] == ["1/train/0"]
 
 
+def test_a_worker_at_fault_leaves_the_job_to_another_while_there_is_one(desk):
+    sick, healthy = desk.join("sick"), desk.join("healthy")
+    desk.submit()
+    assert desk.ledger.pass_on(desk.claim(sick.name), "its disk is full")
+    with pytest.raises(Declined):
+        desk.claim(sick.name)
+    claim = desk.claim(healthy.name)
+    assert desk.ledger.job(1).attempts == 1
+    assert not desk.ledger.pass_on(claim, "so is this one's")
+
+
+def test_the_last_attempt_goes_to_a_worker_that_has_not_crashed_twice(desk):
+    desk.join("sick"), desk.join("healthy")
+    desk.submit()
+    for _ in range(2):
+        desk.ledger.fail(desk.claim("sick"), CRASH)
+    with pytest.raises(Declined):
+        desk.claim("sick")
+    assert desk.ledger.commit(desk.claim("healthy"), Outcome())
+
+
 def test_dependents_wait_fail_and_can_be_retried(desk):
     desk.submit(), desk.submit(after=1), desk.submit(after=[1, 2])
     assert [job.state for job in desk.ledger.jobs([1, 2, 3])] == ["queued", "waiting", "waiting"]
@@ -191,6 +212,8 @@ def test_a_record_from_a_later_release_is_left_alone(desk):
     desk.redis.hset(keys.JOB.format(1), "format", 99)
     with pytest.raises(BadInput, match="format version 99"):
         desk.ledger.job(1)
+    with pytest.raises(Declined):
+        desk.claim()
 
 
 def test_no_order_of_faults_loses_a_job_or_commits_a_unit_twice(redis):
@@ -200,7 +223,7 @@ def test_no_order_of_faults_loses_a_job_or_commits_a_unit_twice(redis):
             redis.flushall()
             self.desk, self.claims, self.committed = Desk(redis), [], []
             self.ledger = self.desk.ledger
-            self.desk.join("a"), self.desk.join("b")
+            self.desk.join("w")
 
         def jobs(self):
             return self.ledger.jobs(range(1, self.ledger.last_id() + 1))

@@ -32,9 +32,9 @@ def write_files(folder, numbers):
 
 def pack(store, folder, in_place=False):
     source = Folder(folder, folder.parent / "hashes")
-    files = source.images(Reporter())
+    files = source.files(Reporter())
     samples = [Sample(file.path) for file in files]
-    return packs.pack_samples(store, source, files, samples, in_place, Reporter())
+    return packs.pack_parts(store, [packs.Part(source, files, samples)], in_place, Reporter())
 
 
 def contents(store, manifest, allowed=()):

@@ -37,6 +37,8 @@ class Attempt:
         self._runner = runner
         self._stopping = stopping
         self._on_checkpoint = on_checkpoint
+        self._begun = False
+        self._getting_on_at = time.monotonic()
         # News that Redis has not had yet.
         self._lines: list[str] = []
         self._progress: Progress | None = None
@@ -90,11 +92,20 @@ class Attempt:
         self._progress = report.progress or self._progress
         self._checkpoint = report.checkpoint or self._checkpoint
         self._waiting_for = report.waiting_for
+        self._begun = self._begun or report.progress is not None
+        if not report.waiting_for:
+            self._getting_on_at = time.monotonic()
 
     def _renew(self) -> None:
         if not self._ledger.renew(self._claim, self._lines, self._progress, self._waiting_for):
             raise Refused
         self._lines, self._progress = [], None
+        # With nothing to lose yet, let a worker that can reach the store have the unit.
+        stuck = time.monotonic() > self._getting_on_at + 2 * self._ledger.lease_seconds
+        if stuck and self._waiting_for and not self._begun:
+            self._getting_on_at = time.monotonic()
+            if self._ledger.pass_on(self._claim, f"it waits for {self._waiting_for}"):
+                raise Refused
         if saved := self._checkpoint:
             if not self._ledger.checkpoint(self._claim, saved.digest, saved.points):
                 raise Refused
@@ -108,9 +119,12 @@ class Attempt:
                     self._renew()
                 if ending.outcome:
                     accepted = self._ledger.commit(self._claim, ending.outcome)
-                elif ending.failure:
-                    log.warning("%s: %s", self._claim.unit, ending.failure.message)
-                    accepted = self._ledger.fail(self._claim, ending.failure)
+                elif failure := ending.failure:
+                    log.warning("%s: %s", self._claim.unit, failure.message)
+                    passed = ending.machine_at_fault and self._ledger.pass_on(
+                        self._claim, failure.message
+                    )
+                    accepted = passed or self._ledger.fail(self._claim, failure)
                 else:
                     accepted = self._ledger.release(self._claim)
             except RedisError as error:

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 from clfq.cluster.join import Cluster
 from clfq.cluster.slots import Slot
 from clfq.errors import BadInput
-from clfq.jobs.record import Claim, Job, Progress
+from clfq.jobs.record import Claim, Job, Point, Progress
 from clfq.ml import BUNDLE_FILES
 from clfq.store.packs import Pack
 from clfq_worker.messages import Channel, Report
@@ -38,6 +39,7 @@ class Context:
         self.stopping = stopping
         self.report = channel.send
         self._ledger = cluster.ledger
+        self._refresh = cluster.refresh
         self._slot = slot
         self._reported = 0.0
         self.store = replace(cluster.store, on_outage=self._wait_out)
@@ -49,6 +51,9 @@ class Context:
 
     def outputs(self, step: str) -> list[dict[str, Any]]:
         return self.store.patiently(lambda: self._ledger.outputs(self.job.id, step))
+
+    def committed_points(self) -> list[Point]:
+        return self.store.patiently(lambda: self._ledger.points(self.job.id))
 
     def needed(self, role: str) -> Job:
         job = self._read_job(self.job.needs[role])
@@ -69,8 +74,8 @@ class Context:
         assert self.claim.shard
         return self.claim.shard.pack
 
-    def pack_files(self, digest: str) -> list[bytes]:
-        return Pack.load(self.store, digest).files(self.store, self._slot.allow)
+    def pack_files(self, digest: str, rows: Iterable[int] | None = None) -> list[bytes]:
+        return Pack.load(self.store, digest).files(self.store, self._slot.allow, rows)
 
     def log(self, line: str) -> None:
         self.report(Report(line=line))
@@ -92,3 +97,4 @@ class Context:
         self.report(Report(waiting_for=f"the store or Redis: {outage}"))
         if self.stopping.wait(1):
             raise Stopped
+        self._refresh()

@@ -30,6 +30,7 @@ class Report(Record):
     outcome: Outcome | None = None
     failure: Failure | None = None
     stopped: bool = False
+    machine_at_fault: bool = False  # for the failure
 
 
 class Channel:

@@ -4,52 +4,71 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
+import torch
 
 from clfq.data.manifest import Manifest
 from clfq.errors import BadInput
+from clfq.jobs.record import Outcome, Shard
 from clfq.ml.images import decode
-from clfq.ml.images.decode import Decoded, Decoding
+from clfq.ml.images.decode import Decoding
 from clfq.store.blobs import LostBlob, Store
+from clfq.store.sources import fingerprint
+from clfq_worker.context import Context
 
 
 class PixelShard(NamedTuple):
-    pixels: str  # the digest of the raw uint8 array
+    """Two blobs of raw uint8 rows, and a fact for each row."""
+
+    pixels: str
+    thumbnails: str
+    contents: list[str]
     errors: list[str | None]
     shapes: list[tuple[int, int]]
+    extremes: Sequence[Sequence[float] | None]
 
 
 def _recipe(pack: str, decoding: Decoding) -> str:
     return f"pixels:{decode.VERSION}:{pack}:{json.dumps(asdict(decoding), sort_keys=True)}"
 
 
-def save(store: Store, pack: str, decoding: Decoding, decoded: Decoded) -> None:
-    shard = PixelShard(store.put(decoded.pixels.tobytes(), cache=True), *decoded[1:])
-    store.remember(_recipe(pack, decoding), store.put(json.dumps(shard).encode(), cache=True))
+def planned(context: Context, step: str) -> Decoding:
+    return Decoding(**context.outputs(step)[0]["decoding"])
 
 
-def find(store: Store, manifest: Manifest, decoding: Decoding) -> dict[str, PixelShard]:
+def decode_pack(context: Context, decoding: Decoding) -> Outcome:
+    store, files = context.store, context.pack_files(context.pack)
+    found = decode.decode_all(
+        files, decoding, torch.get_num_threads(), context.tick, thumbnails=True
+    )
+    blobs = [store.put(array.tobytes(), cache=True) for array in (found.pixels, found.thumbnails)]
+    contents = list(map(fingerprint, files))
+    shard = PixelShard(blobs[0], blobs[1], contents, found.errors, found.shapes, found.extremes)
+    store.remember(
+        _recipe(context.pack, decoding), store.put(json.dumps(shard).encode(), cache=True)
+    )
+    return Outcome(output={"images": len(files)})
+
+
+def _find(store: Store, manifest: Manifest, decoding: Decoding) -> dict[str, PixelShard]:
     """The shards that the store has of the manifest's packs, pinned for this job."""
     packs = {_recipe(pack, decoding): pack for pack, _ in manifest.packs}
     shards = {}
     for recipe, digest in store.recall(list(packs)).items():
         with suppress(LostBlob):
             shards[packs[recipe]] = PixelShard(*json.loads(store.read(digest)))
-    missing = store.keep([shard.pixels for shard in shards.values()])
-    return {pack: shard for pack, shard in shards.items() if shard.pixels not in missing}
+    missing = store.keep([digest for shard in shards.values() for digest in shard[:2]])
+    return {pack: shard for pack, shard in shards.items() if missing.isdisjoint(shard[:2])}
+
+
+def lacking(store: Store, manifest: Manifest, decoding: Decoding) -> list[Shard]:
+    cached = _find(store, manifest, decoding)
+    return [Shard(pack, images) for pack, images in manifest.packs if pack not in cached]
 
 
 def require(store: Store, manifest: Manifest, decoding: Decoding) -> list[PixelShard]:
-    shards = find(store, manifest, decoding)
+    shards = _find(store, manifest, decoding)
     if len(shards) < len(manifest.packs):
         raise BadInput("The store has lost some of the decoded images. Submit the job again.")
     return [shards[pack] for pack, _ in manifest.packs]
-
-
-def mapped(store: Store, digest: str, dtype: type[np.generic], row: Sequence[int]) -> NDArray[Any]:
-    """A blob as an array of rows of this shape. It stays readable if the cache drops the file."""
-    with store.open(digest) as file:
-        return np.memmap(file, dtype, "r").reshape(-1, *row)

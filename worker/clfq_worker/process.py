@@ -10,7 +10,6 @@ from contextlib import suppress
 
 from clfq.cluster.slots import Slot
 from clfq.jobs.record import Failure
-from clfq.settings import Settings
 from clfq_worker.messages import Channel, Order, Report
 
 _TUNING = {
@@ -28,8 +27,8 @@ class RunnerDied(Exception):
 
 
 class RunnerProcess:
-    def __init__(self, settings: Settings, slot: Slot) -> None:
-        self._stall_seconds = settings.stall_seconds
+    def __init__(self, environ: dict[str, str], slot: Slot, stall_seconds: float) -> None:
+        self._stall_seconds = stall_seconds
         self._heard = time.monotonic()
         self.device: str | None = None  # "gpu" or "cpu", once it is ready
         ours, theirs = socket.socketpair()
@@ -37,7 +36,7 @@ class RunnerProcess:
             command = [sys.executable, "-P", "-m", "clfq_worker.runner", str(theirs.fileno())]
             self._process = subprocess.Popen(
                 [*command, slot.model_dump_json()],
-                env=_TUNING | settings.environ() | {"CUDA_VISIBLE_DEVICES": slot.gpu_uuid or ""},
+                env=_TUNING | environ | {"CUDA_VISIBLE_DEVICES": slot.gpu_uuid or ""},
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 process_group=0,

@@ -1,6 +1,5 @@
 """Runs a trainer for a job: from its checkpoint, with new ones on a timer, and with progress."""
 
-import os
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import count
@@ -11,6 +10,7 @@ from clfq.jobs.record import Point, Progress
 from clfq.ml import checkpoint
 from clfq.ml.training import Trainer
 from clfq.store.blobs import LostBlob
+from clfq_worker import machine
 from clfq_worker.context import Context, Stopped
 from clfq_worker.messages import Checkpoint, Report
 
@@ -22,6 +22,7 @@ class Resumable:
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
         self._saved_at = time.monotonic()
+        self._committed = context.committed_points()
         self._resume()
         self._epochs_logged = len(trainer.position.curves)
         self._micro_batch = trainer.schedule.batch_size
@@ -35,7 +36,7 @@ class Resumable:
                 context.log("the checkpoint is damaged, so training starts again")
             else:
                 # Sums depend on the number of threads, and the scores should not depend on faults.
-                torch.set_num_threads(min(notes["threads"], os.cpu_count() or 1))
+                torch.set_num_threads(min(notes["threads"], machine.share_of_cores(1)))
                 epoch, batch = divmod(trainer.position.step, trainer.steps_per_epoch)
                 context.log(f"resumed at epoch {epoch + 1}, batch {batch + 1}")
         if kills := context.claim.failures.get("out_of_memory"):  # the kernel gives no warning
@@ -49,8 +50,10 @@ class Resumable:
         self._context.report(Report(progress=self._progress()))
 
     def points(self) -> list[Point]:
+        """A committed point stays as it is, even if its checkpoint was lost: MLflow has it."""
         at = self._trainer.position
-        return [Point(*row) for row in zip(count(1), at.times_ms, at.curves, strict=False)]
+        own = [Point(*row) for row in zip(count(1), at.times_ms, at.curves, strict=False)]
+        return self._committed + own[len(self._committed) :]
 
     def _pause(self) -> None:
         self._log_news()

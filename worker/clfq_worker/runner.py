@@ -3,7 +3,6 @@
 It reads from Redis and the store, but only its supervisor changes a job's record.
 """
 
-import errno
 import gc
 import os
 import queue
@@ -21,7 +20,8 @@ import torch
 
 from clfq.cluster.join import Cluster
 from clfq.cluster.slots import Slot
-from clfq.errors import BadInput, Unreachable
+from clfq.errors import BadInput, OutOfReach, Unreachable
+from clfq.files import is_disk_full
 from clfq.jobs.record import Claim, Failure
 from clfq.ml import Refusal
 from clfq.ml.devices import is_out_of_memory
@@ -43,7 +43,7 @@ def _listen(channel: Channel, orders: "queue.Queue[Order]", stopping: threading.
 
 
 def _device(slot: Slot) -> tuple[torch.device, str]:
-    if slot.gpu is not None and torch.cuda.device_count():  # this opens no CUDA context
+    if slot.gpu is not None and torch.cuda.is_available():  # asks the driver, opens no context
         return torch.device("cuda"), "gpu"
     if slot.mps and torch.backends.mps.is_available():
         return torch.device("mps"), "gpu"
@@ -56,10 +56,10 @@ def _failure(error: Exception, settings: Settings) -> Failure:
     if is_out_of_memory(error):
         message = "The job does not fit in the worker's memory. Try a smaller --size."
         return Failure(cause="out_of_memory", message=message)
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if is_disk_full(error):
         message = (
             f"The disk that holds {settings.home} on {socket.gethostname()} is full. "
-            "Free some space (`clfq gc` may help), then `clfq retry` the job."
+            "Free some space there, then `clfq retry` the job."
         )
         return Failure(cause="crashed", message=message)
     return Failure(cause="crashed", message=f"{type(error).__name__}: {error}"[:2000])
@@ -102,7 +102,8 @@ class Runner:
         except Exception as error:
             failure = _failure(error, self._settings)
             line = None if failure.cause == "bad_input" else traceback.format_exc().rstrip()
-            return Report(failure=failure, line=line)
+            ours = isinstance(error, OutOfReach) or is_disk_full(error)
+            return Report(failure=failure, line=line, machine_at_fault=ours)
 
     def _join(self) -> Cluster:
         while self._cluster is None:

@@ -19,6 +19,7 @@ from clfq.cluster.join import Cluster
 from clfq.cluster.slots import Slot
 from clfq.errors import ClfqError
 from clfq.jobs.broker import queues_served, task_name
+from clfq.jobs.ledger import Declined
 from clfq.jobs.record import Claim
 from clfq.jobs.roster import Worker
 from clfq.settings import Settings
@@ -38,8 +39,9 @@ class Supervisor:
     def __init__(self, settings: Settings, slot: Slot) -> None:
         self._settings = settings
         self._slot = slot
+        self._environ = settings.environ()  # now, since the tracker's thread changes os.environ
         self._cluster = Cluster(settings, local=slot.local)
-        self._runner = RunnerProcess(settings, slot)
+        self._runner = RunnerProcess(self._environ, slot, settings.stall_seconds)
         self._tracker = Tracker(self._cluster)
         self._chores = ThreadPoolExecutor(1)
         self._stopping = threading.Event()
@@ -96,7 +98,7 @@ class Supervisor:
         logging.getLogger("kombu").setLevel(logging.CRITICAL)
         warnings.simplefilter("ignore", SecurityWarning)  # about root and pickle, which is refused
         log.info("%s has joined %s", self._name, self._cluster.address)
-        app.Worker(
+        worker = app.Worker(
             hostname=f"clfq@{self._name}",
             pool="threads",
             concurrency=1,
@@ -105,7 +107,10 @@ class Supervisor:
             without_gossip=True,
             without_heartbeat=True,
             without_mingle=True,
-        ).start()
+        )
+        worker.start()
+        if not self._stopping.is_set():
+            raise ClfqError(f"Celery stopped by itself, with status {worker.exitcode}.")
 
     def _work(self, unit: str) -> None:
         """Celery's task. A repeated message finds nothing to claim; a dropped one is sent again."""
@@ -118,6 +123,8 @@ class Supervisor:
                 )
                 if claim:
                     self._attempt(claim)
+            except Declined:
+                self._stopping.wait(0.5)  # so that the message is there for another worker
             except RedisError:
                 log.warning("%s: Redis went away as it began; its lease will run out", unit)
             except Exception:
@@ -153,7 +160,7 @@ class Supervisor:
 
     def _replace_dead_runner(self) -> None:
         if not self._runner.alive and not self._stopping.is_set():
-            self._runner = RunnerProcess(self._settings, self._slot)
+            self._runner = RunnerProcess(self._environ, self._slot, self._settings.stall_seconds)
 
     def _describe(self) -> Worker:
         device, used, total = machine.device_status(self._slot, self._gpu)
@@ -176,6 +183,7 @@ class Supervisor:
         ledger, connected = self._cluster.ledger, True
         while not self._stopping.is_set():
             try:
+                self._free_idle_gpu()
                 self._cluster.roster.announce(self._describe())
                 now = ledger.sweep()
                 ledger.resend(self._slot.queues, self._gpu, self._claim or now)
@@ -186,7 +194,8 @@ class Supervisor:
                 if connected:
                     log.warning("Waiting for Redis at %s: %s", self._cluster.address, error)
                 connected = False
-            self._free_idle_gpu()
+            except Exception:
+                log.exception("A round of upkeep failed")
             if self._slot.parent not in (None, os.getppid()):
                 os.kill(os.getpid(), signal.SIGTERM)
             self._stopping.wait(min(_UPKEEP_SECONDS, self._settings.lease_seconds / 5))
@@ -194,7 +203,9 @@ class Supervisor:
     def _free_idle_gpu(self) -> None:
         idle = time.monotonic() > self._used_gpu_at + _GPU_IDLE_SECONDS
         if idle and self._working.acquire(blocking=False):
-            self._used_gpu_at = float("inf")
-            self._runner.kill()
-            self._replace_dead_runner()
-            self._working.release()
+            try:
+                self._used_gpu_at = float("inf")
+                self._runner.kill()
+                self._replace_dead_runner()
+            finally:
+                self._working.release()

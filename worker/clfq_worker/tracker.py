@@ -55,6 +55,7 @@ class Tracker(threading.Thread):
                 log.warning("MLflow is behind on job %s: %s", job, problem)
             self._last_problem = problem
             waiting_for = f"MLflow at {self._cluster.mlflow_url}: {problem}"
+            self._cluster.refresh()
             self._cluster.ledger.postpone_tracking(job, _RETRY_SECONDS, waiting_for)
             return False
         self._last_problem = ""

@@ -2,12 +2,14 @@
 
 import fcntl
 import json
+import secrets
 import socket
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
 import psutil
+from pydantic import Field
 
 from clfq.errors import Unreachable
 from clfq.files import write_private
@@ -23,6 +25,7 @@ def bracketed(host: str) -> str:
 
 
 class StackConfig(Record):
+    head: str = Field(default_factory=lambda: secrets.token_hex(8))
     listen: str = LOOPBACK
     port: int = 0  # 0 until a free one has been found
     mlflow_port: int = 0
@@ -112,6 +115,9 @@ class StackHome:
             netloc = f"{own.username or ''}:{secret}@{own.netloc.rpartition('@')[2]}"
             return own._replace(netloc=netloc).geturl()
         return f"redis://:{secret}@{bracketed(host or config.host)}:{config.port}/0"
+
+    def public_url(self) -> str:
+        return self.url(self.config().public_host)
 
     def verified_url(self) -> str:
         if not self.exists():

@@ -4,8 +4,9 @@ import base64
 import json
 import os
 import time
+from collections import ChainMap
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
@@ -37,6 +38,7 @@ class ClusterInfo(Record):
 
     protocol: int = PROTOCOL
     version: str
+    head: str  # tells one head machine from another on a team's own Redis
     mlflow: str | int  # a URL, or a port on the host by which Redis was reached
     gated: bool  # whether that MLflow is ours, and so takes the cluster's secret
     store: str | None  # an s3:// URL; otherwise MLflow's artifact proxy
@@ -81,6 +83,17 @@ def reaching(address: str | None = None) -> Iterator[None]:
         ) from None
 
 
+def _bypass_proxy(url: str) -> dict[str, str]:
+    """A web proxy would be sent the secret in the clear. HTTP libraries heed these variables."""
+    proxies = ("http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY")
+    if not url.startswith("http:") or not any(map(os.environ.get, proxies)):
+        return {}
+    hosts = (os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or "").split(",")
+    listed = ",".join(dict.fromkeys(filter(None, [*hosts, urlsplit(url).hostname])))
+    os.environ.update(bypass := {"no_proxy": listed, "NO_PROXY": listed})
+    return bypass
+
+
 class Cluster:
     """The cluster named by CLFQ_URL, else by `clfq connect`, else this machine's own stack."""
 
@@ -89,7 +102,7 @@ class Cluster:
         self.stack: StackHome | None = None
         home = StackHome(settings)
         url = None if local else configured_url(settings)
-        if url is None or (home.exists() and url == home.url()):
+        if url is None or (home.exists() and url in (home.url(), home.public_url())):
             self.stack = home
             url = home.verified_url()
         self.url = url
@@ -117,6 +130,12 @@ class Cluster:
             )
         return ClusterInfo(**fields)
 
+    def refresh(self) -> None:
+        """After an outage: the head may have come back with MLflow on another port."""
+        with suppress(redis.RedisError, Unreachable):
+            self.info = self.read_info()
+            vars(self).pop("_remote", None)
+
     @property
     def mlflow_url(self) -> str:
         if self.settings.mlflow_url and not self.stack:
@@ -132,10 +151,11 @@ class Cluster:
             if self.stack and not self.stack.listens("mlflow"):
                 raise Unreachable("The local MLflow server is not up yet.")
             environ["MLFLOW_TRACKING_TOKEN"] = self.secret
+            environ |= _bypass_proxy(self.mlflow_url)
         return environ
 
     def mlflow_headers(self) -> dict[str, str]:
-        environ = os.environ | self.mlflow_environ()
+        environ = ChainMap(self.mlflow_environ(), os.environ)
         user, password = (environ.get(f"MLFLOW_TRACKING_{x}") for x in ("USERNAME", "PASSWORD"))
         if user and password and not self.info.gated:
             basic = base64.b64encode(f"{user}:{password}".encode()).decode()

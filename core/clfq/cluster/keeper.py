@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -66,8 +67,13 @@ def stop_event() -> threading.Event:
 def revive(services: Sequence[Service], on_start: Callable[[], None]) -> None:
     for service in services:
         service.trim_log()
-        if service.revive():
-            on_start()
+        try:
+            if service.revive():
+                on_start()
+        except OSError as error:  # such as a full disk, which may not last
+            with suppress(OSError):
+                print(f"{service.name} could not be started: {error}", file=sys.stderr)
+            time.sleep(1)
 
 
 def keep(

@@ -25,6 +25,7 @@ def _info(config: StackConfig, settings: Settings) -> ClusterInfo:
         mlflow = f"http://{bracketed(config.public_host)}:{config.mlflow_port}"
     return ClusterInfo(
         version=version("clfq"),
+        head=config.head,
         mlflow=settings.mlflow_url or mlflow,
         gated=config.mlflow is None,
         store=config.store,

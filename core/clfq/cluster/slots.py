@@ -4,6 +4,7 @@ import os
 import platform
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,14 +45,14 @@ def gpus() -> list[Gpu]:
         return []
     cards = []
     for index in range(pynvml.nvmlDeviceGetCount()):
-        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-        try:
-            memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
-            used, total = memory.used, memory.total
-        except pynvml.NVMLError:  # unified memory, or a card split by MIG
+        with suppress(pynvml.NVMLError):  # a card that has fallen off the bus
+            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+            uuid, name = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
             used = total = 0
-        uuid, name = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
-        cards.append(Gpu(index, uuid, name, used, total))
+            with suppress(pynvml.NVMLError):  # unified memory, or a card split by MIG
+                memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
+                used, total = memory.used, memory.total
+            cards.append(Gpu(index, uuid, name, used, total))
     pynvml.nvmlShutdown()
     return visible(cards, os.environ.get("CUDA_VISIBLE_DEVICES"))
 

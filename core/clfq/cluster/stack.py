@@ -1,5 +1,6 @@
 """Starting and stopping the local stack. One command at a time holds the lock that allows it."""
 
+import json
 import random
 import secrets
 import socket
@@ -15,6 +16,7 @@ import psutil
 import redis
 from filelock import FileLock
 
+from clfq import keys
 from clfq.cluster import keeper, valkey
 from clfq.cluster.home import LOOPBACK, StackConfig, StackHome
 from clfq.cluster.join import Cluster, open_redis
@@ -133,9 +135,14 @@ class Stack:
         self.home.save(config.model_copy(update=ports))
         if config.redis:
             try:
-                open_redis(self.home.url()).ping()
+                found = open_redis(self.home.url()).get(keys.CLUSTER)
             except redis.RedisError as error:
                 raise Unreachable(f"Redis at {config.redis} cannot be used: {error}") from None
+            if found and json.loads(found).get("head") != config.head:
+                raise BadInput(
+                    f"{config.redis} already holds a cluster, whose head is another machine or "
+                    "CLFQ_HOME. Join it with `clfq connect`, or use another database number."
+                )
         elif not valkey.find_server(self._settings.folder("tools")):
             valkey.install_server(self._settings.folder("tools"), self._reporter)
 

@@ -30,53 +30,93 @@ _NOT_A_LABEL = re.compile(
     re.IGNORECASE,
 )
 
-HOW_TO_LABEL = (
-    "Put each class in a folder of its own (photos/cat/1.jpg), "
-    "or start each file's name with its class (cat.1.jpg)."
+_HOW_TO_LABEL = (
+    "Put each class in a folder of its own (photos/cat/1.jpg), start each file's name with its "
+    "class (cat.1.jpg), pick the class out of the path with --label-pattern, or give a labels "
+    "file as DATA."
 )
 
 
-def find_labels(paths: Sequence[str]) -> list[Sample]:
-    """Label each path. One that cannot be labelled gets an error."""
-    parts = {path: tuple(unicodedata.normalize("NFC", path).split("/")) for path in paths}
-    by_split = _by_split(_unwrapped(parts))
-    given = "train" if "train" in by_split else None
+def split_named(folder: str) -> str | None:
+    match = _SPLIT_NAME.fullmatch(folder)
+    return match.lastgroup if match else None
 
-    labels = _labels(_unwrapped(by_split.pop(given)))
-    classes = set(labels.values())
-    _check(classes)
+
+def picked(pattern: str, path: str) -> str | None:
+    """What a user's pattern finds in a path: its first group, or else the whole match."""
+    match = re.search(pattern, unicodedata.normalize("NFC", path))
+    return (match and next(filter(None, match.groups()), match[0])) or None
+
+
+def find_labels(paths: Sequence[str], pattern: str | None = None) -> list[Sample]:
+    """Give each path the label and the split that its place and name show, if any."""
+    by_split = _by_split(_unwrapped(_parts(paths)))
+    given = "train" if "train" in by_split else None
+    training = by_split.pop(given)
+    labels = _by_pattern(training, pattern) if pattern else _labels(_unwrapped(training))
     found = {path: Sample(path, label, given) for path, label in labels.items()}
-    for split, group in by_split.items():
+    for split, parts in by_split.items():
         if split is not None:
-            found |= _held_out(split, group, classes)
+            held_out = _held_out(parts, set(labels.values()), pattern)
+            found |= {path: Sample(path, label, split) for path, label in held_out.items()}
     return [found.get(path) or Sample(path, error="no label") for path in paths]
 
 
-def _check(classes: Collection[str]) -> None:
+def find_held_out(
+    paths: Sequence[str], classes: Collection[str], pattern: str | None = None
+) -> list[Sample]:
+    """Label a set that is all for validation or all for test."""
+    labels = _held_out(_parts(paths), classes, pattern)
+    return [
+        Sample(path, labels.get(path), error=None if path in labels else "no label")
+        for path in paths
+    ]
+
+
+def training_classes(samples: Sequence[Sample]) -> list[str]:
+    usable = (s for s in samples if s.error is None and s.given_split in (None, "train"))
+    return sorted({str(sample.label) for sample in usable}, key=text.natural)
+
+
+def check_classes(classes: Collection[str]) -> None:
     if not classes:
         raise BadInput(
             "No labels were found: the images are all in one folder, as if of one class, "
-            f"and their names give no classes. {HOW_TO_LABEL}"
+            f"and their names give no classes. {_HOW_TO_LABEL}"
         )
     if len(classes) == 1:
         raise BadInput(
             f"Only one class was found ({text.some(classes)}); a classifier needs two or more. "
-            + HOW_TO_LABEL
+            + _HOW_TO_LABEL
         )
     if len(classes) > MAX_CLASSES:
         raise BadInput(f"There are {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
 
 
-def _split_named(folder: str) -> str | None:
-    match = _SPLIT_NAME.fullmatch(folder)
-    return match.lastgroup if match else None
+def matched(samples: Sequence[Sample], classes: Collection[str]) -> list[Sample]:
+    """Held-out labels spelt as the training classes are. An unknown one is set aside, by name."""
+    spelling = {name.casefold(): name for name in sorted(classes)} | {n: n for n in classes}
+
+    def one(sample: Sample) -> Sample:
+        if sample.error or sample.label is None:
+            return sample
+        if known := spelling.get(sample.label) or spelling.get(sample.label.casefold()):
+            return sample._replace(label=known) if known != sample.label else sample
+        return sample._replace(error=f"train has no class {sample.label}")
+
+    return list(map(one, samples))
+
+
+def _parts(paths: Sequence[str]) -> dict[str, Parts]:
+    return {path: tuple(unicodedata.normalize("NFC", path).split("/")) for path in paths}
 
 
 def _unwrapped(parts: dict[str, Parts], keep: Collection[str] = ()) -> dict[str, Parts]:
     """Drop the folders that hold everything, as a download has, short of one in `keep`."""
     while True:
-        tops = {p[0] if len(p) > 1 else None for p in parts.values()}
-        if len(tops) != 1 or None in tops or tops & set(keep):
+        tops = {p[0] if len(p) > 1 else "" for p in parts.values()}
+        top = tops.pop() if len(tops) == 1 else ""
+        if not top or top.casefold() in keep:
             return parts
         parts = {path: p[1:] for path, p in parts.items()}
 
@@ -85,8 +125,11 @@ def _by_split(parts: dict[str, Parts]) -> dict[str | None, dict[str, Parts]]:
     """Group by split folder, above or below the class folders; None holds the rest."""
     for depth in (0, 1):
         groups: dict[str | None, dict[str, Parts]] = defaultdict(dict)
+        names = {
+            name: split_named(name) for name in {p[depth] for p in parts.values() if p[depth + 1 :]}
+        }
         for path, p in parts.items():
-            split = _split_named(p[depth]) if len(p) > depth + 1 else None
+            split = names[p[depth]] if p[depth + 1 :] else None
             groups[split][path] = p[:depth] + p[depth + 1 :] if split else p
         if "train" in groups and not _train_is_a_class(groups):
             return groups
@@ -117,19 +160,23 @@ def _labels(parts: dict[str, Parts]) -> dict[str, str]:
 def _from_names(parts: dict[str, Parts]) -> dict[str, str]:
     matches = {path: _NUMBERED.fullmatch(p[-1].rpartition(".")[0]) for path, p in parts.items()}
     labels = {path: match["label"] for path, match in matches.items() if match}
-    return {path: label for path, label in labels.items() if not _NOT_A_LABEL.fullmatch(label)}
+    meaningless = set(filter(_NOT_A_LABEL.fullmatch, set(labels.values())))
+    return {path: label for path, label in labels.items() if label not in meaningless}
 
 
-def _held_out(split: str, parts: dict[str, Parts], classes: set[str]) -> dict[str, Sample]:
-    """Match a validation or test folder's images to the training classes, by name."""
-    spelling = {name.casefold(): name for name in sorted(classes)} | {n: n for n in classes}
-    parts = _unwrapped(parts, keep=[*spelling, *(name.title() for name in spelling)])
-    by_name = _from_names(parts)
-    found = {}
-    for path, p in parts.items():
-        label = p[0] if len(p) > 1 else by_name.get(path, "")
-        if known := spelling.get(label) or spelling.get(label.casefold()):
-            found[path] = Sample(path, known, split)
-        elif len(p) > 1:
-            found[path] = Sample(path, label, split, error=f"train has no class {label}")
-    return found
+def _by_pattern(parts: dict[str, Parts], pattern: str) -> dict[str, str]:
+    return {path: label for path in parts if (label := picked(pattern, path))}
+
+
+def _held_out(
+    parts: dict[str, Parts], classes: Collection[str], pattern: str | None
+) -> dict[str, str]:
+    if pattern:
+        return _by_pattern(parts, pattern)
+    known = {name.casefold() for name in classes}
+    parts = _unwrapped(parts, keep=known)
+    by_name = _from_names({path: p for path, p in parts.items() if len(p) == 1})
+    in_folders = {path: p[0] for path, p in parts.items() if len(p) > 1}
+    if known.isdisjoint(label.casefold() for label in by_name.values()):  # such as test_1.jpg
+        return in_folders
+    return in_folders | by_name

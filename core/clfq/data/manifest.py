@@ -15,8 +15,10 @@ SPLITS = ("train", "val", "test")
 class Sample(NamedTuple):
     path: str  # relative to DATA
     label: str | None = None
-    given_split: str | None = None  # the split that the user's folders put it in
+    given_split: str | None = None  # the split that the user put it in
+    group: str | None = None  # from --group-by or --group-pattern
     content: str | None = None  # equal for files with the same bytes
+    picture: str | None = None  # equal for copies, even resized or saved again
     pack: int = -1
     row: int = -1
     split: str | None = None
@@ -27,7 +29,10 @@ class Manifest(BaseModel):
     format: int = FORMAT
     packs: list[tuple[str, int]]  # each pack's digest and number of files
     samples: list[Sample]  # in the natural order of their paths
+    # Once it is a dataset:
     classes: list[str] = []
+    size: int = 0
+    pixels: list[str] = []  # each pack's images as one uint8 array, [row, size, size, 3]
 
     @classmethod
     def load(cls, data: bytes) -> Self:

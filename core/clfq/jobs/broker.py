@@ -51,6 +51,7 @@ class Broker:
             # Another project's CELERY_BROKER_URL would override broker_url, but not these.
             broker_read_url=self._url,
             broker_write_url=self._url,
+            broker_channel_error_retry=True,
             broker_connection_max_retries=None,
             broker_transport_options={
                 "global_keyprefix": keys.CELERY,

@@ -214,9 +214,31 @@ local function requeue(unit, reason)
   end
 end
 
+-- A worker that seems to be at fault is kept from the job for a while, if another could run it.
+local AVOID_MS = 5 * 60 * 1000
+
+local function avoid(unit)
+  local avoided = get(unit.job, 'avoided') or {}
+  avoided[unit.worker] = now + AVOID_MS
+  set(unit.job, 'avoided', avoided)
+end
+
+local function is_for_another(unit, worker)
+  local avoided = get(unit.job, 'avoided') or {}
+  if (avoided[worker] or 0) < now then return false end
+  for _, device in ipairs(route(unit.pool, unit.device) == 'gpu' and { 'gpu' } or { 'gpu', 'cpu' }) do
+    for _, other in ipairs(call('ZRANGEBYSCORE', key('SLOTS', unit.pool, device), now, '+inf')) do
+      if (avoided[other] or 0) < now then return true end
+    end
+  end
+  return false
+end
+
 local function fail_attempt(unit, cause, message)
   unit.failures[cause] = (unit.failures[cause] or 0) + 1
   if unit.failures[cause] >= ATTEMPTS[cause] then return finish(unit.job, 'failed', cause, message) end
+  if cause == 'crashed' and unit.failed_on == unit.worker then avoid(unit) end
+  unit.failed_on = unit.worker
   unit.tries = unit.tries + 1
   requeue(unit, message)
 end
@@ -252,6 +274,10 @@ function moves.claim(a)
   local unit = load_unit(a.unit)
   if not unit or unit.state ~= 'queued' then return false end
   local job, sharded = unit.job, unit.step[3]
+  if get(job, 'format') > a.format or is_for_another(unit, a.worker) then
+    send(unit)
+    return 'declined'
+  end
   stop(unit)
   unit.state, unit.attempt, unit.worker = 'running', unit.attempt + 1, a.worker
   save_unit(unit)
@@ -275,7 +301,11 @@ function moves.renew(a)
   call('ZADD', key('LEASES'), now + a.lease_ms, unit.id)
   for _, line in ipairs(a.lines) do log(unit.job, line) end
   if a.progress_json and not unit.shard then set_json(unit.job, 'progress', a.progress_json) end
-  set(unit.job, 'waiting_for', a.waiting_for)
+  if a.waiting_for or unit.waiting then -- one shard's news must not erase another's
+    set(unit.job, 'waiting_for', a.waiting_for)
+    unit.waiting = a.waiting_for and true
+    save_unit(unit)
+  end
   return true
 end
 
@@ -298,7 +328,7 @@ function moves.commit(a)
   call('HDEL', key('UNITS', job), unit.id)
   call('HSET', key('OUTPUTS', job, unit.step[1]), unit.index, a.output_json)
   set(job, 'checkpoint', nil)
-  set(job, 'waiting_for', nil)
+  if unit.waiting then set(job, 'waiting_for', nil) end
   if a.points_json then call('SET', key('POINTS', job), a.points_json) end
   if a.result_json then set_json(job, 'result', a.result_json) end
   if next(a.files) then
@@ -323,6 +353,16 @@ function moves.fail(a)
   local unit = held(a)
   if unit then fail_attempt(unit, a.cause, a.message) end
   return unit and true
+end
+
+-- The fault lies with the machine: hand the unit on, at no cost, if there is anyone to take it.
+function moves.pass_on(a)
+  local unit = held(a)
+  if not unit then return false end
+  avoid(unit)
+  if not is_for_another(unit, unit.worker) then return false end
+  requeue(unit, unit.worker .. ' cannot run it: ' .. a.reason)
+  return true
 end
 
 function moves.release(a)
@@ -379,6 +419,7 @@ function moves.retry(a)
   if not MOVES[get(a.job, 'state')].waiting or get(a.job, 'collected') then return false end
   change_state(a.job, 'waiting')
   set(a.job, 'error', nil)
+  set(a.job, 'avoided', nil)
   set(a.job, 'finished_at', nil)
   log(a.job, 'retried by ' .. a.user)
   start_clock(a.job)
@@ -409,6 +450,14 @@ function moves.link(a)
     for field, value in pairs(a.values) do set(a.job, field, value) end
   end
   return get(a.job, a.field)
+end
+
+-- The job's run or model has been purged from MLflow, so a new one is needed.
+function moves.unlink(a)
+  for _, field in ipairs({ 'experiment_id', 'run_id', 'model_id' }) do set(a.job, field, nil) end
+  set(a.job, 'tracked_points', 0)
+  call('ZADD', key('UNTRACKED'), now + 1000, a.job)
+  return true
 end
 
 local function is_publishing(job)

@@ -18,6 +18,10 @@ from clfq.jobs.record import Claim, Failure, Job, Outcome, Point, Progress, Shar
 from clfq.specs import Spec
 
 
+class Declined(Exception):
+    """The unit's message has gone back to its queue."""
+
+
 class Line(NamedTuple):
     """One line of a job's log."""
 
@@ -58,6 +62,7 @@ class Ledger:
     ) -> None:
         self._redis = redis
         self._send = send
+        self.lease_seconds = lease_seconds
         self._lease_ms = round(lease_seconds * 1000)
 
     def _move(self, name: str, **arguments: Any) -> Any:
@@ -152,7 +157,10 @@ class Ledger:
     # A worker's moves
 
     def claim(self, unit: str, worker: str) -> Claim | None:
-        claimed = self._move("claim", unit=unit, worker=worker)
+        """None if there is nothing to claim. Raises Declined if the unit is for another worker."""
+        claimed = self._move("claim", unit=unit, worker=worker, format=record.FORMAT)
+        if claimed == "declined":
+            raise Declined
         # Lua has one empty table for both [] and {}.
         return Claim(**claimed | {"failures": claimed["failures"] or {}}) if claimed else None
 
@@ -183,6 +191,10 @@ class Ledger:
 
     def fail(self, claim: Claim, failure: Failure) -> bool:
         return self._as_holder(claim, "fail", cause=failure.cause, message=failure.message)
+
+    def pass_on(self, claim: Claim, reason: str) -> bool:
+        """Leave a unit to another worker, if there is one, for a fault of this machine's."""
+        return self._as_holder(claim, "pass_on", reason=reason)
 
     def release(self, claim: Claim) -> bool:
         """Hand a unit back without using up an attempt."""
@@ -218,6 +230,9 @@ class Ledger:
 
     def link_model(self, job: int, model_id: str) -> str:
         return str(self._move("link", job=job, field="model_id", values={"model_id": model_id}))
+
+    def unlink(self, job: int) -> None:
+        self._move("unlink", job=job)
 
     def published(self, job: int, result: Mapping[str, Any]) -> bool:
         return bool(self._move("published", job=job, result_json=_json(result)))

@@ -14,6 +14,8 @@ FORMAT = 1
 # Names among a job's inputs and files.
 LISTING = "listing"  # the manifest as submitted: labelled, but not yet read or split
 DATASET = "dataset"
+SPLIT_FROM = "split_from"
+REPORT = "dataset.html"
 PREDICTIONS = "predictions"
 
 State = Literal["waiting", "queued", "running", "succeeded", "failed", "cancelled"]
@@ -51,7 +53,7 @@ class Step(NamedTuple):
     sharded: bool = False
 
 
-# No unit runs this step: it ends when the model has reached MLflow.
+# No unit runs this step: it ends when the job's files and model have reached MLflow.
 PUBLISH = Step("publish")
 
 

@@ -19,7 +19,16 @@ from .images.decode import Decoding, decode_all
 
 FORMAT = 1
 _NETWORKS = {"cnn": Cnn}
-_LIBRARIES = ("numpy", "pandas", "pi-heif", "pillow", "safetensors", "torch")
+_LIBRARIES = (
+    "imagecodecs",
+    "numpy",
+    "pandas",
+    "pi-heif",
+    "pillow",
+    "safetensors",
+    "tifffile",
+    "torch",
+)
 _PIXELS_AT_ONCE = 2**25
 
 

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import BinaryIO, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 from redis import ConnectionError, TimeoutError
 
@@ -12,6 +12,9 @@ from clfq.errors import BadInput, Unreachable
 from clfq.store.catalog import Catalog
 from clfq.store.folder import BlobFolder
 from clfq.store.remote import Remote
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike, NDArray
 
 T = TypeVar("T")
 
@@ -52,7 +55,7 @@ class Store:
         digest = hashlib.sha256(data).hexdigest()
         missing = self.keep([digest])
         if cache if self.remote else missing:
-            self.folder.write(digest, [data])
+            self.folder.write(digest, lambda: [data])
         if missing:
             if remote := self.remote:
                 self.patiently(lambda: remote().put(digest, data))
@@ -63,7 +66,7 @@ class Store:
         file = self.folder.open(digest)
         if file is None and (remote := self.remote):
             with suppress(FileNotFoundError):
-                self.patiently(lambda: self.folder.write(digest, remote().get(digest)))
+                self.patiently(lambda: self.folder.write(digest, lambda: remote().get(digest)))
             file = self.folder.open(digest)
         if file is None:
             self.folder.delete(digest)
@@ -74,6 +77,13 @@ class Store:
     def read(self, digest: str) -> bytes:
         with self.open(digest) as file:
             return file.read()
+
+    def mapped(self, digest: str, dtype: "DTypeLike", row: Sequence[int]) -> "NDArray[Any]":
+        """A blob as an array of rows of this shape. It stays readable if the cache drops it."""
+        import numpy as np
+
+        with self.open(digest) as file:
+            return np.memmap(file, dtype, "r").reshape(-1, *row)
 
     def remember(self, recipe: str, digest: str) -> None:
         """Note that following `recipe` gives this blob, so that no job makes it again."""

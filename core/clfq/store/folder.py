@@ -3,14 +3,15 @@
 import hashlib
 import os
 import re
+import shutil
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from clfq.errors import BadInput
-from clfq.files import PARTIAL, replacing
+from clfq.files import PARTIAL, is_disk_full, replacing
 
 
 class BlobFolder:
@@ -41,10 +42,19 @@ class BlobFolder:
         file.seek(0)
         return file
 
-    def write(self, digest: str, chunks: Iterable[bytes]) -> None:
+    def write(self, digest: str, chunks: Callable[[], Iterable[bytes]]) -> None:
+        self._grown = True
+        try:
+            self._write(digest, chunks())
+        except OSError as error:
+            if self._limit is None or not is_disk_full(error):
+                raise
+            self._shrink(0)
+            self._write(digest, chunks())
+
+    def _write(self, digest: str, chunks: Iterable[bytes]) -> None:
         with replacing(self._path(digest), durable=self._limit is None) as file:
             file.writelines(chunks)
-        self._grown = True
 
     def delete(self, digest: str) -> None:
         self._path(digest).unlink(missing_ok=True)
@@ -63,12 +73,16 @@ class BlobFolder:
 
     def trim(self) -> None:
         """Drop the least recently used blobs, down to the limit."""
-        if self._limit is None or not self._grown:
-            return
-        self._grown = False
-        total = 0
-        for changed, size, path in sorted(self._entries(), reverse=True):
+        if self._limit is not None and self._grown:
+            self._grown = False
+            self._shrink(self._limit)
+
+    def _shrink(self, limit: float) -> None:
+        entries = sorted(self._entries(), reverse=True)
+        room = sum(size for _, size, _ in entries) + shutil.disk_usage(self._root).free
+        limit, total = min(limit, 0.8 * room), 0
+        for changed, size, path in entries:
             total += size
             being_written = path.suffix == PARTIAL and changed > time.time() - 3600
-            if total > self._limit and not being_written:
+            if total > limit and not being_written:
                 path.unlink(missing_ok=True)

@@ -5,15 +5,15 @@ first file. So a folder that has grown by 1% reuses the packs, and the pixels, o
 """
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from clfq.data.manifest import Manifest, Sample
-from clfq.errors import BadInput
+from clfq.errors import BadInput, OutOfReach
 from clfq.reporter import Reporter
 from clfq.store.blobs import LostBlob, Store
 from clfq.store.sources import Bucket, File, Folder, Source
@@ -35,22 +35,30 @@ class Pack(NamedTuple):
     def load(cls, store: Store, digest: str) -> Self:
         return cls(**json.loads(store.read(digest)))
 
-    def files(self, store: Store, allowed: Sequence[Path]) -> list[bytes]:
-        """The files' bytes. In place, only buckets and the `allowed` folders are read."""
+    def files(
+        self, store: Store, allowed: Sequence[Path], rows: Iterable[int] | None = None
+    ) -> list[bytes]:
+        """The bytes of all files, or of those `rows` that exist.
+
+        In place, only buckets and the `allowed` folders are read.
+        """
+        every = range(len(self.contents))
+        rows = every if rows is None else [row for row in rows if row in every]
         if self.data:
-            data = store.read(self.data)
-            return [data[a:b] for a, b in pairwise(accumulate(self.sizes, initial=0))]
-        root, locations = str(self.source), self.locations or []
+            data, starts = store.read(self.data), list(accumulate(self.sizes, initial=0))
+            return [data[starts[row] : starts[row + 1]] for row in rows]
+        root, contents = str(self.source), [self.contents[row] for row in rows]
+        locations = [(self.locations or [])[row] for row in rows]
         if root.startswith("s3://"):
-            return store.patiently(lambda: _read(Bucket(root), locations, self.contents))
+            return store.patiently(lambda: _read(Bucket(root), locations, contents))
         for location in locations:
             real = Path(location).resolve()
             if not any(real.is_relative_to(folder.resolve()) for folder in allowed):
-                raise BadInput(
+                raise OutOfReach(
                     f"This worker may not read {real}. Start it with --allow and a folder that "
                     "holds that file, or submit without --in-place."
                 )
-        return _read(Folder(Path(root)), locations, self.contents)
+        return _read(Folder(Path(root)), locations, contents)
 
 
 def _read(source: Source, locations: Sequence[str], contents: Sequence[str]) -> list[bytes]:
@@ -59,7 +67,7 @@ def _read(source: Source, locations: Sequence[str], contents: Sequence[str]) -> 
             return source.read(location, content)
         except OSError as error:
             reason = (error.strerror or str(error).split("\n")[0]).lower()
-            raise BadInput(
+            raise OutOfReach(
                 f"{location} is not as it was when it was listed: {reason}. Submit the job again."
             ) from None
 
@@ -69,16 +77,32 @@ def _read(source: Source, locations: Sequence[str], contents: Sequence[str]) -> 
         return list(pool.map(one, locations, contents))
 
 
-def pack_samples(
+class Part(NamedTuple):
+    """Samples from one source, each with its file unless it has an error."""
+
+    source: Source
+    files: Sequence[File | None]
+    samples: Sequence[Sample]
+
+
+def pack_parts(store: Store, parts: Sequence[Part], in_place: bool, reporter: Reporter) -> Manifest:
+    """Put the usable samples' files in the store, sending only what it lacks."""
+    numbers: dict[tuple[str, int], int] = {}
+    samples: list[Sample] = []
+    for part in parts:
+        samples += _pack_part(store, part, numbers, in_place, reporter)
+    return Manifest(packs=list(numbers), samples=samples)
+
+
+def _pack_part(
     store: Store,
-    source: Source,
-    files: Sequence[File],
-    samples: Sequence[Sample],
+    part: Part,
+    numbers: dict[tuple[str, int], int],
     in_place: bool,
     reporter: Reporter,
-) -> Manifest:
-    """Put the usable samples' files in the store, sending only what it lacks."""
-    wanted = [file for file, sample in zip(files, samples, strict=True) if sample.error is None]
+) -> list[Sample]:
+    source, pairs = part.source, list(zip(part.files, part.samples, strict=True))
+    wanted = [file for file, sample in pairs if file and sample.error is None]
     identified = {file.path: file for file in source.identify(wanted, reporter)}
     unpacked = {file.content: file for file in identified.values() if file.content}
     if not unpacked:
@@ -98,24 +122,21 @@ def pack_samples(
     finally:
         pool.shutdown(cancel_futures=True)
 
-    order = sorted(packs, key=lambda digest: packs[digest].contents[0])
-    places = {
-        content: (number, row)
-        for number, digest in enumerate(order)
-        for row, content in enumerate(packs[digest].contents)
-    }
+    places: dict[str, tuple[int, int]] = {}
+    for digest, pack in sorted(packs.items(), key=lambda entry: entry[1].contents[0]):
+        number = numbers.setdefault((digest, len(pack.contents)), len(numbers))
+        places |= {content: (number, row) for row, content in enumerate(pack.contents)}
 
-    def placed(sample: Sample) -> Sample:
-        if sample.error:
+    def placed(listed: File | None, sample: Sample) -> Sample:
+        if listed is None or sample.error:
             return sample
-        file = identified[sample.path]
+        file = identified[listed.path]
         if file.content is None:
             return sample._replace(error=file.error)
         pack, row = places[file.content]
         return sample._replace(content=file.content, pack=pack, row=row)
 
-    sizes = [(digest, len(packs[digest].contents)) for digest in order]
-    return Manifest(packs=sizes, samples=list(map(placed, samples)))
+    return [placed(*pair) for pair in pairs]
 
 
 def _reuse(store: Store, scope: str, unpacked: dict[str, File]) -> dict[str, Pack]:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from clfq import text
+from clfq.data.tables import is_table
 from clfq.errors import BadInput
 from clfq.files import replacing
 from clfq.reporter import Reporter
@@ -33,13 +34,22 @@ class File(NamedTuple):
     error: str | None = None
 
 
-def is_clutter(name: str) -> bool:
+def _is_clutter(name: str) -> bool:
     """What operating systems, file servers and notebooks leave among a user's files."""
     return name.startswith(".") or name in ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found")
 
 
 def is_image(name: str) -> bool:
     return bool(_IMAGE.search(name))
+
+
+def is_wanted(parts: Sequence[str]) -> bool:
+    """Whether the file at this path is an image or may be a labels file."""
+    return (
+        bool(parts)
+        and (is_image(parts[-1]) or is_table(parts[-1]))
+        and not any(map(_is_clutter, parts))
+    )
 
 
 def fingerprint(data: bytes) -> str:
@@ -50,16 +60,14 @@ class Source(ABC):
     name: str  # as the user wrote it
     root: str  # as any machine that shares it would
 
-    def images(self, reporter: Reporter) -> list[File]:
-        """Every image, in natural order."""
+    def files(self, reporter: Reporter) -> list[File]:
+        """Every image and table, in natural order."""
         found = []
         for file in self._list():
             too_large = file.size > MAX_FILE_BYTES
             found.append(file._replace(error="the file is over 1 GiB") if too_large else file)
             if len(found) % 1000 == 0:
                 reporter.progress("Listing", len(found), 0, "file")
-        if not found:
-            raise BadInput(f"{self.name} holds no images (such as .jpg, .png, .webp or .tif).")
         return sorted(found, key=lambda file: text.natural(file.path))
 
     @abstractmethod
@@ -70,8 +78,8 @@ class Source(ABC):
         """Fill in each file's `content`, or else its `error`."""
 
     @abstractmethod
-    def read(self, location: str, content: str) -> bytes:
-        """A file's bytes. Raises OSError unless they are still the ones identified."""
+    def read(self, location: str, content: str | None) -> bytes:
+        """A file's bytes. Raises OSError if they are no longer this `content`."""
 
 
 class Folder(Source):
@@ -85,7 +93,7 @@ class Folder(Source):
     def _list(self) -> Iterator[File]:
         if self._root.is_file():
             status = self._root.stat()
-            yield File(_as_text(self._root.name), str(self._root), status.st_size, _stamp(status))
+            yield File(as_text(self._root.name), str(self._root), status.st_size, _stamp(status))
         else:
             yield from self._walk(str(self._root), "", frozenset())
 
@@ -98,9 +106,9 @@ class Folder(Source):
         except OSError as error:
             raise BadInput(f"The folder {folder} cannot be read: {error.strerror}.") from None
         for entry in entries:
-            if is_clutter(entry.name):
+            if _is_clutter(entry.name):
                 continue
-            path = prefix + _as_text(entry.name)
+            path = prefix + as_text(entry.name)
             try:
                 status = entry.stat()
             except OSError as error:
@@ -109,7 +117,7 @@ class Folder(Source):
                 continue
             if stat.S_ISDIR(status.st_mode):
                 yield from self._walk(entry.path, f"{path}/", above | {real})
-            elif stat.S_ISREG(status.st_mode) and is_image(entry.name):
+            elif stat.S_ISREG(status.st_mode) and is_wanted([entry.name]):
                 yield File(path, entry.path, status.st_size, _stamp(status))
 
     def identify(self, files: Sequence[File], reporter: Reporter) -> list[File]:
@@ -142,14 +150,14 @@ class Folder(Source):
                 memory.write(json.dumps(latest).encode())
         return done
 
-    def read(self, location: str, content: str) -> bytes:
+    def read(self, location: str, content: str | None) -> bytes:
         data = Path(location).read_bytes()
-        if fingerprint(data) != content:
+        if content and fingerprint(data) != content:
             raise OSError("it has changed")
         return data
 
 
-def _as_text(name: str) -> str:
+def as_text(name: str) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
@@ -173,11 +181,11 @@ class Bucket(Source):
 
     def _list(self) -> Iterator[File]:
         for path, size, etag in self._remote.objects():
-            if is_image(path) and not any(map(is_clutter, path.split("/"))):
+            if is_wanted(path.split("/")):
                 yield File(path, f"{self.name}/{path}", size, etag)
 
     def identify(self, files: Sequence[File], reporter: Reporter) -> list[File]:
         return [file if file.error else file._replace(content=file.stamp) for file in files]
 
-    def read(self, location: str, content: str) -> bytes:
+    def read(self, location: str, content: str | None) -> bytes:
         return b"".join(self._remote.get(location.removeprefix(f"{self.name}/"), etag=content))

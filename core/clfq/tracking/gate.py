@@ -1,6 +1,7 @@
 """MLflow's server behind the cluster's secret: `mlflow server --app-name clfq` runs this app."""
 
 import asyncio
+import base64
 import hmac
 import os
 from collections.abc import Awaitable, Callable
@@ -38,7 +39,8 @@ def _same(given: str | None, expected: str) -> bool:
 class Gate:
     def __init__(self, app: ASGIApp, secret: str, artifacts: Path) -> None:
         self._app = app
-        self._bearer = f"Bearer {secret}"
+        basic = base64.b64encode(f"clfq:{secret}".encode()).decode()
+        self._credentials = (f"Bearer {secret}", f"Basic {basic}")
         self._token = browser_token(secret)
         self._cookie = f"clfq-{browser_token(self._token)[:8]}"  # clusters may share a host
         self._artifacts = artifacts
@@ -53,7 +55,7 @@ class Gate:
         elif _same(request.query_params.get("token"), self._token):
             response = RedirectResponse("./", 303)  # the browser keeps the link's #fragment
             response.set_cookie(self._cookie, self._token, max_age=30 * 86400, httponly=True)
-        elif _same(request.headers.get("authorization"), self._bearer) or self._signed_in(request):
+        elif self._has_secret(request) or self._signed_in(request):
             # MLflow would refuse its own pages' requests when it is reached by a host name.
             headers = [header for header in scope["headers"] if header[0] != b"origin"]
             return await self._app(
@@ -62,6 +64,9 @@ class Gate:
         else:
             response = PlainTextResponse(_REFUSAL, 401)
         return await response(scope, receive, send)
+
+    def _has_secret(self, request: HTTPConnection) -> bool:
+        return any(_same(request.headers.get("authorization"), ok) for ok in self._credentials)
 
     def _signed_in(self, request: HTTPConnection) -> bool:
         """A page on another port of this host is sent the cookie too, so check where it is from."""

@@ -27,25 +27,32 @@ _BUNDLE = "bundle"  # MLflow files it under data/
 
 def publish(
     mlflow: MlflowClient, cluster: Cluster, job: Job, run: Run, params: Mapping[str, str]
-) -> str:
-    """Log a trained job's model, files and scores, each once. Returns the model's URI."""
-    model = _logged_model(mlflow, cluster, job, run, params)
-    run_id, result = run.info.run_id, job.result or {}
-    if str(model.status) != "READY":
-        with tempfile.TemporaryDirectory() as scratch:
-            files = Path(scratch, "files")
-            write_files(cluster.store, job, files)
-            cluster.store.folder.trim()
+) -> dict[str, str]:
+    """Log a job's files and, if it has one, its model. Returns the links for its result."""
+    links = {"run_id": run.info.run_id}
+    with tempfile.TemporaryDirectory() as scratch:
+        files = Path(scratch, "files")
+        write_files(cluster.store, job, files)
+        cluster.store.folder.trim()
+        if BUNDLE_CONFIG in job.files:
+            model = _logged_model(mlflow, cluster, job, run, params)
+            links["model_uri"] = model.model_uri
             _save_model(Path(scratch), files, model)
-            mlflow.log_model_artifacts(model.model_id, str(Path(scratch, "model")))
-            mlflow.log_artifacts(run_id, str(files))
-        epoch, time = result["best_epoch"], run.info.start_time
-        if not (run.outputs and run.outputs.model_outputs):
-            mlflow.log_outputs(run_id, [LoggedModelOutput(model.model_id, epoch)])
-        scores = [Metric(k, v, time, epoch, model.model_id) for k, v in result["metrics"].items()]
-        mlflow.log_batch(run_id, metrics=scores)
-        mlflow.finalize_logged_model(model.model_id, "READY")
-    return str(model.model_uri)
+            if str(model.status) != "READY":
+                _log_model(mlflow, job, run, model, Path(scratch, "model"))
+        mlflow.log_artifacts(run.info.run_id, str(files))
+    return links
+
+
+def _log_model(mlflow: MlflowClient, job: Job, run: Run, model: LoggedModel, folder: Path) -> None:
+    run_id, result = run.info.run_id, job.result or {}
+    mlflow.log_model_artifacts(model.model_id, str(folder))
+    epoch, time = result["best_epoch"], run.info.start_time
+    if not (run.outputs and run.outputs.model_outputs):
+        mlflow.log_outputs(run_id, [LoggedModelOutput(model.model_id, epoch)])
+    scores = [Metric(k, v, time, epoch, model.model_id) for k, v in result["metrics"].items()]
+    mlflow.log_batch(run_id, metrics=scores)
+    mlflow.finalize_logged_model(model.model_id, "READY")
 
 
 def _logged_model(

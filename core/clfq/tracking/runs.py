@@ -27,8 +27,18 @@ _STATUS = {
 
 
 def sync(mlflow: MlflowClient, cluster: Cluster, job_id: int) -> None:
+    job = cluster.ledger.job(job_id)
+    try:
+        _sync(mlflow, cluster, job)
+    except RestException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST" or not job.run_id:
+            raise
+        cluster.ledger.unlink(job.id)
+
+
+def _sync(mlflow: MlflowClient, cluster: Cluster, job: Job) -> None:
     ledger = cluster.ledger
-    job, points = ledger.job(job_id), ledger.points(job_id)
+    points = ledger.points(job.id)
     run = mlflow.get_run(job.run_id or _new_run(mlflow, cluster, job))
     publishing = job.state == "running" and job.step == PUBLISH.name
     if run.info.lifecycle_stage == "deleted":
@@ -46,7 +56,7 @@ def sync(mlflow: MlflowClient, cluster: Cluster, job_id: int) -> None:
         params=[Param(k, v) for k, v in params.items() if k not in run.data.params],
         tags=[RunTag(k, v) for k, v in tags.items() if run.data.tags.get(k) != v],
     )
-    if "dataset_digest" in params and not run.inputs.dataset_inputs:
+    if "dataset_digest" in params and not (run.inputs and run.inputs.dataset_inputs):
         source = json.dumps({"uri": job.spec["data"]})
         name = PurePath(job.spec["data"]).name[:200] or "data"
         dataset = Dataset(name, params["dataset_digest"][:32], "local", source)
@@ -54,7 +64,7 @@ def sync(mlflow: MlflowClient, cluster: Cluster, job_id: int) -> None:
     if not error and "clfq.error" in run.data.tags:
         mlflow.delete_tag(run.info.run_id, "clfq.error")
 
-    model_uri = publish(mlflow, cluster, job, run, params) if publishing else None
+    links = publish(mlflow, cluster, job, run, params) if publishing else None
     status = _STATUS["succeeded" if done else job.state]
     if job.error and job.error.cause in ("timed_out", "worker_lost"):
         status = "KILLED"
@@ -63,8 +73,7 @@ def sync(mlflow: MlflowClient, cluster: Cluster, job_id: int) -> None:
             mlflow.set_terminated(run.info.run_id, status, _milliseconds(job.finished_at))
         else:
             mlflow.update_run(run.info.run_id, status)
-    if model_uri:
-        links = {"run_id": run.info.run_id, "model_uri": model_uri}
+    if links:
         ledger.published(job.id, links | (job.result or {}))
     return ledger.tracked(job, len(points))
 

@@ -30,8 +30,8 @@ _environ_lock = threading.RLock()
 def session(cluster: Cluster) -> Iterator["MlflowClient"]:
     """MLflow reads credentials from the environment alone, so set them for this block only."""
     wanted = _QUIET | cluster.mlflow_environ()
-    if cluster.info.gated:  # a user's own password would win over our token
-        wanted |= {"MLFLOW_TRACKING_USERNAME": "", "MLFLOW_TRACKING_PASSWORD": ""}
+    if cluster.info.gated:  # a password in ~/.mlflow/credentials would win over our token
+        wanted |= {"MLFLOW_TRACKING_USERNAME": "clfq", "MLFLOW_TRACKING_PASSWORD": cluster.secret}
     with _environ_lock:
         before = {name: os.environ.get(name) for name in wanted}
         os.environ.update(wanted)

@@ -15,7 +15,6 @@ from clfq.errors import BadInput
 from clfq.jobs.record import LISTING, PREDICTIONS, Outcome
 from clfq.ml import BUNDLE_CONFIG, answers
 from clfq.ml.rows import Rows
-from clfq_worker import pixels
 from clfq_worker.context import Context
 
 _CELLS_AT_ONCE = 2_000_000
@@ -30,7 +29,7 @@ def run(context: Context) -> Outcome:
     if len(failed) == len(samples):
         raise BadInput(f"No image could be read: {text.some(failed)}.")
 
-    shards = [pixels.mapped(store, o["probabilities"], np.float32, [len(classes)]) for o in outputs]
+    shards = [store.mapped(o["probabilities"], np.float32, [len(classes)]) for o in outputs]
     probabilities = Rows(shards, [(sample.pack, sample.row) for sample in samples])
     predicted: Counter[str] = Counter()
     numbers = [(name, pa.float64()) for name in ("confidence", *(f"p_{c}" for c in classes))]

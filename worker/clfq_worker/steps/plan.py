@@ -2,13 +2,15 @@
 
 import statistics
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from clfq import text
 from clfq.data.manifest import Manifest
-from clfq.jobs.record import DATASET, LISTING, Outcome, Shard
+from clfq.jobs.record import DATASET, LISTING, Outcome
 from clfq.ml.images import cnn
-from clfq.ml.images.decode import Decoding, open_image
+from clfq.ml.images.decode import Decoding
+from clfq.ml.images.formats import open_image
+from clfq.specs import DECODING
 from clfq.store.packs import Pack
 from clfq_worker import pixels
 from clfq_worker.context import Context
@@ -16,33 +18,29 @@ from clfq_worker.context import Context
 
 def run(context: Context) -> Outcome:
     job, store = context.job, context.store
-    if DATASET in job.needs:
-        earlier = context.needed(DATASET)
-        source = earlier.files[DATASET]
-        size = job.spec["size"] or (earlier.result or {})["size"]
-    else:
-        source, size = job.inputs[LISTING], job.spec["size"]
+    source = job.inputs.get(LISTING) or context.needed(DATASET).files[DATASET]
     manifest = Manifest.load(store.read(source))
     if DATASET in job.needs:  # this job's data must outlive that job
         packs = [pack for pack, _ in manifest.packs]
         store.keep([source, *packs, *filter(None, (Pack.load(store, p).data for p in packs))])
 
-    decoding = Decoding(size or _suited_size(context, manifest))
-    cached = pixels.find(store, manifest, decoding)
-    shards = [Shard(*pack) for pack in manifest.packs if pack[0] not in cached]
+    size = job.spec["size"] or manifest.size or _suited_size(context, manifest)
+    decoding = replace(Decoding(**{name: job.spec[name] for name in DECODING}), size=size)
+    shards = pixels.lacking(store, manifest, decoding)
     images = sum(shard.images for shard in shards)
     context.log(
-        f"{text.count(images, 'image')} to decode at {decoding.size}x{decoding.size}; "
+        f"{text.count(images, 'image')} to decode at {size}x{size}; "
         f"{sum(count for _, count in manifest.packs) - images:,} already cached"
     )
-    output = {"source": source, "decoding": asdict(decoding), "params": asdict(decoding)}
+    output = {"source": source, "decoding": asdict(decoding), "params": {"size": size}}
     return Outcome(output=output, shards=shards)
 
 
 def _suited_size(context: Context, manifest: Manifest) -> int:
-    """Packs are in the order of their files' hashes, so the first one is a fair sample."""
+    """Packs follow their files' hashes, so the start of a large one is a fair sample."""
+    pack, _ = max(manifest.packs, key=lambda entry: entry[1])
     sides = []
-    for data in context.pack_files(manifest.packs[0][0])[:64]:
+    for data in context.pack_files(pack, range(64)):
         with suppress(Exception):  # decoding names the files that cannot be read
             width, height = open_image(data).size
             sides.append((width * height) ** 0.5)

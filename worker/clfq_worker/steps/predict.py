@@ -1,5 +1,7 @@
 """Predict one pack."""
 
+from dataclasses import replace
+
 from clfq.jobs.record import Outcome
 from clfq.ml.bundle import Bundle
 from clfq_worker.context import Context
@@ -19,6 +21,8 @@ def _bundle(context: Context) -> Bundle:
 
 def run(context: Context) -> Outcome:
     bundle = _bundle(context)
+    if (frame := context.job.spec["frame"]) is not None:
+        bundle = replace(bundle, decoding=replace(bundle.decoding, frame=frame))
     found = bundle.predict(context.pack_files(context.pack), context.tick)
     errors = {row: error for row, error in enumerate(found.errors) if error}
     digest = context.store.put(found.probabilities.tobytes(), cache=True)

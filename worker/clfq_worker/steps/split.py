@@ -1,62 +1,102 @@
-"""Make the dataset: leave out what could not be read, and split the rest."""
+"""Make the dataset: leave out what could not be read, find copies, split, and report."""
 
-from collections import defaultdict
+from collections.abc import Sequence
 
-from clfq import text
-from clfq.data import split
+import numpy as np
+from PIL import Image
+
+from clfq.data import copies, layout, split
+from clfq.data.findings import Findings
 from clfq.data.manifest import Manifest, Sample
 from clfq.errors import BadInput
-from clfq.jobs.record import DATASET, Outcome
+from clfq.jobs.record import DATASET, REPORT, SPLIT_FROM, Outcome
+from clfq.ml.images import decode, duplicates
 from clfq.ml.images.decode import Decoding
+from clfq.ml.rows import Rows
+from clfq.reports.dataset import DatasetReport, resizing
 from clfq_worker import pixels
 from clfq_worker.context import Context
+from clfq_worker.pixels import PixelShard
 
 _LOGGED_FILES = 100
 
 
 def run(context: Context) -> Outcome:
-    job, plan = context.job, context.outputs("plan")[0]
-    manifest = Manifest.load(context.store.read(plan["source"]))
-    decoding = Decoding(**plan["decoding"])
-    shards = pixels.require(context.store, manifest, decoding)
-
-    samples = [s._replace(error=s.error or shards[s.pack].errors[s.row]) for s in manifest.samples]
-    skipped = [sample for sample in samples if sample.error]
-    for sample in skipped[:_LOGGED_FILES]:
-        context.log(f"skipped {sample.path}: {sample.error}")
-    if DATASET not in job.needs or job.spec["split"]:
-        samples = split.assign(samples, job.spec["split"], job.spec["seed"])
-
-    classes = sorted({str(s.label) for s in samples if s.split == "train"}, key=text.natural)
+    job, store, decoding = context.job, context.store, pixels.planned(context, "scale")
+    listing = Manifest.load(store.read(context.outputs("plan")[0]["source"]))
+    shards = pixels.require(store, listing, decoding)
+    samples = [_as_decoded(sample, shards) for sample in listing.samples]
+    classes = layout.training_classes(samples)
+    samples = layout.matched(samples, classes)
     if len(classes) < 2:
         left = f"Only class {classes[0]} has images that" if classes else "No image"
-        raise BadInput(f"{left} can be read. {' '.join(_notes(samples, classes))}")
-    dataset = Manifest(packs=manifest.packs, samples=samples, classes=classes)
-    digest = context.store.put(dataset.dump(), cache=True)
+        raise BadInput(f"{left} can be read. {' '.join(Findings(samples, []).notes())}")
+
+    samples = copies.mark(samples, _near_copies(context, samples, shards))
+    previous: list[Sample] = []
+    if SPLIT_FROM in job.needs:
+        previous = Manifest.load(store.read(context.needed(SPLIT_FROM).files[DATASET])).samples
+    samples = split.assign(samples, job.spec["split"], job.spec["seed"], previous)
+    for sample in [sample for sample in samples if sample.error][:_LOGGED_FILES]:
+        context.log(f"skipped {sample.path}: {sample.error}")
+
+    digests = [shard.pixels for shard in shards]
+    dataset = Manifest(
+        packs=listing.packs, samples=samples, classes=classes, size=decoding.size, pixels=digests
+    )
+    findings = Findings(samples, classes)
+    shapes = [shards[s.pack].shapes[s.row] for s in samples if s.split]
+    pictures = _Pictures(context, dataset, decoding)
+    report = DatasetReport(job.spec["data"], dataset, findings, decoding, shapes, pictures)
+    files = {DATASET: dataset.dump(), REPORT: report.render().encode()}
+    stored = {name: store.put(data, cache=True) for name, data in files.items()}
     result = {
         "classes": classes,
         "counts": dataset.counts(),
         "size": decoding.size,
+        "resizing": resizing(shapes, decoding),
         "decoded": sum(output["images"] for output in context.outputs("decode")),
-        "notes": _notes(samples, classes),
+        "duplicates": len(findings.copies),
+        "label_conflicts": len(findings.conflicts),
+        "notes": findings.notes(),
     }
     return Outcome(
-        output={"params": {"dataset_digest": digest}}, files={DATASET: digest}, result=result
+        output={"params": {"dataset_digest": stored[DATASET]}}, files=stored, result=result
     )
 
 
-def _notes(samples: list[Sample], classes: list[str]) -> list[str]:
-    by_reason = defaultdict(list)
-    for sample in samples:
-        if sample.error:
-            by_reason[sample.error].append(sample.path)
-    notes = [
-        f"Skipped {text.count(len(paths), 'file')} ({reason}): {text.some(paths)}."
-        for reason, paths in sorted(by_reason.items(), key=lambda entry: -len(entry[1]))[:5]
-    ]
-    if unused := sum(not sample.error and not sample.split for sample in samples):
-        notes.append(f"--split's counts leave {text.count(unused, 'image')} unused.")
-    scored = {sample.label for sample in samples if sample.split in ("val", "test")}
-    if scored and (unscored := [name for name in classes if name not in scored]):
-        notes.append(f"No held-out images, so cannot be scored: {text.some(unscored)}.")
-    return notes
+def _as_decoded(sample: Sample, shards: Sequence[PixelShard]) -> Sample:
+    """The hash is taken from the bytes, since a bucket's listing has only ETags."""
+    if sample.pack < 0:
+        return sample
+    shard = shards[sample.pack]
+    return sample._replace(
+        error=shard.errors[sample.row], content=shard.contents[sample.row], split=None
+    )
+
+
+def _near_copies(
+    context: Context, samples: Sequence[Sample], shards: Sequence[PixelShard]
+) -> list[tuple[str, str]]:
+    places = {str(s.content): (s.pack, s.row) for s in samples if s.error is None}
+    contents = sorted(places)
+    thumbnails = [context.store.mapped(s.thumbnails, np.uint8, [duplicates.LENGTH]) for s in shards]
+    pairs = duplicates.near_copies(Rows(thumbnails, [places[c] for c in contents]), context.tick)
+    return [(contents[one], contents[other]) for one, other in pairs]
+
+
+class _Pictures:
+    def __init__(self, context: Context, dataset: Manifest, decoding: Decoding) -> None:
+        self._context, self._dataset, self._decoding = context, dataset, decoding
+
+    def originals(
+        self, pack: int, rows: Sequence[int]
+    ) -> list[tuple[Image.Image, tuple[int, int]]]:
+        files = self._context.pack_files(self._dataset.packs[pack][0], rows)
+        self._context.tick()
+        return [decode.preview(data, self._decoding) for data in files]
+
+    def resized(self, pack: int, rows: Sequence[int]) -> list[Image.Image]:
+        size = self._decoding.size
+        shard = self._context.store.mapped(self._dataset.pixels[pack], np.uint8, (size, size, 3))
+        return [Image.fromarray(np.array(shard[row])) for row in rows]

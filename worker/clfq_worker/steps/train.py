@@ -13,7 +13,6 @@ from clfq.jobs.record import DATASET, Outcome
 from clfq.ml import BUNDLE_WEIGHTS
 from clfq.ml.bundle import Bundle
 from clfq.ml.images import cnn
-from clfq.ml.images.decode import Decoding
 from clfq.ml.images.examples import ImageExamples
 from clfq.ml.recipe import Recipe, calibrate_and_score
 from clfq.ml.rows import Rows
@@ -26,8 +25,8 @@ from clfq_worker.resumable import Resumable
 def run(context: Context) -> Outcome:
     spec, store = TrainSpec(**context.job.spec), context.store
     dataset = Manifest.load(store.read(context.job.files[DATASET]))
-    decoding = Decoding(**context.outputs("plan")[0]["decoding"])
-    splits = _examples(context, dataset, decoding)
+    decoding = pixels.planned(context, "scale")
+    splits = _examples(context, dataset)
     if spec.patience and "val" not in splits:
         raise BadInput("--patience watches the validation score, but --split leaves no val images.")
 
@@ -58,17 +57,16 @@ def run(context: Context) -> Outcome:
     )
 
 
-def _examples(context: Context, dataset: Manifest, decoding: Decoding) -> dict[str, ImageExamples]:
+def _examples(context: Context, dataset: Manifest) -> dict[str, ImageExamples]:
     shards = []
-    for shard in pixels.require(context.store, dataset, decoding):
+    for digest in dataset.pixels:
         context.tick()
-        row = (decoding.size, decoding.size, 3)
-        shards.append(pixels.mapped(context.store, shard.pixels, np.uint8, row))
+        shards.append(context.store.mapped(digest, np.uint8, (dataset.size, dataset.size, 3)))
     numbers = {name: number for number, name in enumerate(dataset.classes)}
     splits = {}
     for name in SPLITS:
         # In the order of their content, so that renaming files changes nothing.
-        chosen = [s for s in dataset.samples if s.split == name and s.label in numbers]
+        chosen = [s for s in dataset.samples if s.split == name]
         chosen.sort(key=lambda sample: (sample.content, sample.label))
         if chosen:
             rows = Rows(shards, [(sample.pack, sample.row) for sample in chosen])

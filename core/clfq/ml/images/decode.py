@@ -1,21 +1,32 @@
 """The one way from an image file's bytes to pixels, for training and prediction alike."""
 
-import io
-from collections.abc import Callable, Sequence
+import math
+import threading
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image
 
 from .. import Refusal
+from . import duplicates, formats
+from .formats import Levels, Picture
 
 VERSION = 1  # raise it when the pixels would change: cached ones are keyed by it
 
-# Pillow would hand some other formats to outside programs, such as EPS to Ghostscript.
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "JPEG2000", "PPM")
+_FILTERS = {
+    "nearest": Image.Resampling.NEAREST,
+    "area": Image.Resampling.BOX,
+    "bilinear": Image.Resampling.BILINEAR,
+    "bicubic": Image.Resampling.BICUBIC,
+    "lanczos": Image.Resampling.LANCZOS,
+}
+_HUGE_PIXELS = 30_000_000
+_one_huge_image = threading.Lock()
 
 Pixels = NDArray[np.uint8]
 
@@ -23,52 +34,118 @@ Pixels = NDArray[np.uint8]
 @dataclass(frozen=True)
 class Decoding:
     size: int
+    fit: str = "squash"
+    filter: str = "bilinear"
+    enlarge: bool = True
+    frame: int | str | None = None
+    levels: Levels | None = None  # for images of over 8 bits; None is their type's whole range
 
 
 class Decoded(NamedTuple):
     pixels: Pixels  # [image, row, column, RGB]; zeros, never to be used, where there is an error
+    thumbnails: Pixels  # for finding copies, when asked for
     errors: list[str | None]
     shapes: list[tuple[int, int]]  # each original's width and height
+    extremes: list[tuple[float, float] | None]
 
 
-def open_image(data: bytes) -> Image.Image:
-    """Read the header alone."""
-    if not data:
-        raise Refusal("the file is empty")
-    try:
-        return Image.open(io.BytesIO(data), formats=_FORMATS)
-    except UnidentifiedImageError:
-        raise Refusal("not an image") from None
+def suited_levels(extremes: Iterable[Sequence[float]]) -> Levels:
+    """One scale for a dataset's deep images. Its ends are round, so new images seldom move them."""
+    lows, highs = zip(*extremes, strict=True)
+    low, high = min(lows), max(highs)
+    step = 2.0 ** math.ceil(math.log2(((high - low) or abs(high) or 1) / 8))
+    black = step * math.floor(low / step)
+    return [black, max(step * math.ceil(high / step), black + step)]
 
 
-def decode(data: bytes, how: Decoding) -> tuple[Pixels, tuple[int, int]]:
-    image = open_image(data)
-    shape = image.size
-    image.draft(None, (how.size, how.size))  # a JPEG decodes at 1/2, 1/4 or 1/8 for little work
-    ImageOps.exif_transpose(image, in_place=True)
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    resized = image.convert("RGB").resize((how.size, how.size), Image.Resampling.BILINEAR)
-    return np.asarray(resized), shape
+def scales(shape: tuple[float, float], how: Decoding) -> tuple[float, float]:
+    """How much the width and the height are multiplied by."""
+    x, y = how.size / shape[0], how.size / shape[1]
+    x, y = {"squash": (x, y), "crop": (max(x, y),) * 2, "pad": (min(x, y),) * 2}[how.fit]
+    return (x, y) if how.enlarge else (min(x, 1), min(y, 1))
+
+
+def _fitted(picture: Picture, how: Decoding) -> Image.Image:
+    left, top, right, bottom = picture.box
+    x, y = scales(picture.shape, how)
+    wanted = picture.shape[0] * x, picture.shape[1] * y
+    width, height = (max(1, min(how.size, round(side))) for side in wanted)
+    cut_x = (right - left) * max(0, 1 - how.size / wanted[0]) / 2
+    cut_y = (bottom - top) * max(0, 1 - how.size / wanted[1]) / 2
+    box = (left + cut_x, top + cut_y, right - cut_x, bottom - cut_y)
+    image = picture.image.resize((width, height), _FILTERS[how.filter], box).convert("RGB")
+    if image.size == (how.size, how.size):
+        return image
+    white = Image.new("RGB", (how.size, how.size), "white")
+    white.paste(image, ((how.size - width) // 2, (how.size - height) // 2))
+    return white
+
+
+def preview(data: bytes, how: Decoding) -> tuple[Image.Image, tuple[int, int]]:
+    """The picture before it is fitted, small enough to show, and its original size."""
+    picture = formats.read(data, 128, how.frame, how.levels)
+    picture.image.thumbnail((256, 256))
+    return picture.image, picture.shape
+
+
+def _read(data: bytes, how: Decoding) -> Picture:
+    # A JPEG decoded small has been averaged, which is not what "nearest" asks for.
+    least_side = None if how.filter == "nearest" else max(how.size, 2 * duplicates.SIDE)
+    return formats.read(data, least_side, how.frame, how.levels)
+
+
+def _memory_turn(data: bytes, how: Decoding) -> AbstractContextManager[object]:
+    """Threads take turns at images that fill hundreds of megabytes once decoded."""
+    if len(data) > 100_000 and (how.filter == "nearest" or not data.startswith(b"\xff\xd8")):
+        with suppress(Exception):
+            if math.prod(formats.open_image(data).size) > _HUGE_PIXELS:
+                return _one_huge_image
+    return nullcontext()
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, Refusal):
+        return str(error)
+    return "the file is cut short" if "truncated" in str(error).lower() else f"damaged: {error}"
 
 
 def decode_all(
-    files: Sequence[bytes], how: Decoding, threads: int, tick: Callable[[], None] = lambda: None
+    files: Sequence[bytes],
+    how: Decoding,
+    threads: int = 1,
+    tick: Callable[[], None] = lambda: None,
+    *,
+    thumbnails: bool = False,
 ) -> Decoded:
-    pixels = np.zeros((len(files), how.size, how.size, 3), np.uint8)
-    decoded = Decoded(pixels, [None] * len(files), [(0, 0)] * len(files))
+    count = len(files)
+    found = Decoded(
+        np.zeros((count, how.size, how.size, 3), np.uint8),
+        np.zeros((count if thumbnails else 0, duplicates.LENGTH), np.uint8),
+        [None] * count,
+        [(0, 0)] * count,
+        [None] * count,
+    )
 
-    def fill(rows: range) -> None:
+    def one(row: int) -> None:
+        picture = _read(files[row], how)
+        found.pixels[row] = np.asarray(_fitted(picture, how))
+        found.shapes[row], found.extremes[row] = picture.shape, picture.extremes
+        if thumbnails:
+            found.thumbnails[row] = duplicates.thumbnail(picture)
+
+    rows = iter(range(count))
+
+    def work(_: int) -> None:
         for row in rows:
             tick()
             try:
-                pixels[row], decoded.shapes[row] = decode(files[row], how)
-            except MemoryError:
+                with _memory_turn(files[row], how):
+                    one(row)
+            except (MemoryError, ImportError):
                 raise
-            except Exception as error:  # a damaged file makes Pillow raise almost anything
-                decoded.errors[row] = str(error) or type(error).__name__
+            except Exception as error:  # a damaged file makes a decoder raise almost anything
+                found.errors[row] = _reason(error)
 
     with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(fill, (range(first, len(files), threads) for first in range(threads))))
-    return decoded
+        list(pool.map(work, range(threads)))
+    return found

@@ -1,0 +1,100 @@
+"""What in a dataset needs its owner's attention, for the terminal and for the report."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+
+from clfq import text
+from clfq.data.manifest import Sample
+
+Group = list[Sample]
+
+_REASONS_NAMED = 4
+
+
+def _grouped(samples: Sequence[Sample], key: Callable[[Sample], str | None]) -> dict[str, Group]:
+    groups = defaultdict(list)
+    for sample in samples:
+        if name := key(sample):
+            groups[name].append(sample)
+    return groups
+
+
+def _sides(group: Group) -> set[str]:
+    return {side for sample in group if (side := sample.split or sample.given_split)}
+
+
+def _example(group: Group) -> str:
+    return " = ".join(sample.path for sample in group[:2])
+
+
+class Findings:
+    def __init__(self, samples: Sequence[Sample], classes: Sequence[str]) -> None:
+        self._samples, self._classes = samples, classes
+        reasons = _grouped(samples, lambda sample: sample.error)
+        self.skipped = dict(sorted(reasons.items(), key=lambda entry: -len(entry[1])))
+        repeats = Counter(sample.picture for sample in samples)
+        copies = _grouped(samples, lambda s: s.picture if repeats[s.picture] > 1 else None).values()
+        self.conflicts = [group for group in copies if len({s.label for s in group}) > 1]
+        self.copies = [group for group in copies if len({s.label for s in group}) == 1]
+        self.across = [group for group in copies if len(_sides(group)) > 1]
+        self.counts = Counter((sample.label, sample.split) for sample in samples if sample.split)
+
+    def notes(self) -> list[str]:
+        return [*self._skips(), *self._copies(), *self._coverage()]
+
+    def _skips(self) -> list[str]:
+        reasons = list(self.skipped.items())
+        notes = [
+            f"Skipped {text.count(len(group), 'file')} ({reason}): "
+            f"{text.some([sample.path for sample in group])}."
+            for reason, group in reasons[:_REASONS_NAMED]
+        ]
+        if rest := [sample.path for _, group in reasons[_REASONS_NAMED:] for sample in group]:
+            notes.append(f"Skipped {text.count(len(rest), 'file')} more: {text.some(rest)}.")
+        return notes
+
+    def _copies(self) -> list[str]:
+        within = [group for group in self.copies if len(_sides(group)) <= 1]
+        kinds = [
+            (self.conflicts, "under more than one label"),
+            (self.across, "in more than one of your splits (exact copies are not scored)"),
+            (within, "with copies, kept within one split"),
+        ]
+        notes = [
+            f"{text.count(len(groups), 'picture')} {what}: "
+            f"{_example(groups[0])}{', and others' * (len(groups) > 1)}."
+            for groups, what in kinds
+            if groups
+        ]
+        groups = _grouped(self._samples, lambda sample: sample.group if sample.split else None)
+        if parted := [name for name, group in groups.items() if len(_sides(group)) > 1]:
+            notes.append(f"The splits that you gave part these groups: {text.some(parted)}.")
+        if groups and (loose := sum(bool(s.split) and not s.group for s in self._samples)):
+            notes.append(f"{text.count(loose, 'image')} had no group, and stand alone.")
+        return notes
+
+    def _coverage(self) -> list[str]:
+        notes = []
+        if unused := sum(not sample.error and not sample.split for sample in self._samples):
+            notes.append(f"--split's counts leave {text.count(unused, 'image')} unused.")
+        held_out = {split for _, split in self.counts} - {"train"}
+        absent = {
+            name: [
+                split for split in sorted(held_out, reverse=True) if not self.counts[name, split]
+            ]
+            for name in self._classes
+        }
+        if unscored := [name for name in absent if held_out and len(absent[name]) == len(held_out)]:
+            notes.append(
+                f"Trained on, but cannot be scored (none held out): {text.some(unscored)}."
+            )
+        for split in sorted(held_out, reverse=True):
+            if lacking := [name for name in absent if absent[name] == [split] != [*held_out]]:
+                notes.append(f"No {split} images of: {text.some(lacking)}.")
+        sizes = {name: self.counts[name, "train"] for name in self._classes}
+        if sizes and max(sizes.values()) >= 10 * min(sizes.values()):
+            few, many = min(sizes, key=sizes.__getitem__), max(sizes, key=sizes.__getitem__)
+            notes.append(
+                f"Uneven classes: train has {sizes[many]:,} of {many}, {sizes[few]:,} of {few}."
+            )
+        return notes

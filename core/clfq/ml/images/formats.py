@@ -1,0 +1,215 @@
+"""From an image file of any format, depth or orientation to one upright 8-bit picture."""
+
+import io
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageChops, UnidentifiedImageError
+
+from .. import Refusal
+
+MAX_PIXELS = 256_000_000
+
+# Pillow would hand some other formats to outside programs, such as EPS to Ghostscript.
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "JPEG2000", "PPM")
+_TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+Box = tuple[float, float, float, float]
+Levels = Sequence[float]  # the values that become black and white
+
+
+class Picture(NamedTuple):
+    image: Image.Image  # RGB or L
+    box: Box  # the picture's place in `image`: a JPEG decoded small is a little too large
+    shape: tuple[int, int]  # the original's width and height, upright
+    extremes: tuple[float, float] | None = None  # its values' range, if they are over 8 bits
+
+
+@cache
+def _allow_large_images() -> None:
+    """Our own limit is above Pillow's, which refuses a 200-megapixel phone's photos."""
+    if Image.MAX_IMAGE_PIXELS:
+        Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+    warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+
+
+def _check_size(pixels: int) -> None:
+    if pixels > MAX_PIXELS:
+        raise Refusal(f"larger than the limit of {MAX_PIXELS // 10**6} megapixels")
+
+
+def open_image(data: bytes) -> Image.Image:
+    """Read the header alone."""
+    if not data:
+        raise Refusal("the file is empty")
+    _allow_large_images()
+    formats: tuple[str, ...] = _FORMATS
+    if data[4:8] == b"ftyp" and data[8:11] != b"avi":
+        from pi_heif import register_heif_opener
+
+        register_heif_opener()
+        formats = ("AVIF", "HEIF")
+    try:
+        image = Image.open(io.BytesIO(data), formats=formats)
+    except UnidentifiedImageError:
+        raise Refusal("not an image") from None
+    except Image.DecompressionBombError:
+        _check_size(MAX_PIXELS + 1)
+        raise
+    _check_size(image.width * image.height)
+    return image
+
+
+def read(
+    data: bytes, least_side: int | None, frame: int | str | None, levels: Levels | None
+) -> Picture:
+    """With `least_side`, a JPEG is decoded at 1/2, 1/4 or 1/8 where that leaves enough pixels."""
+    if data[:4] in _TIFF_MAGIC:
+        return _from_stack(list(_tiff_frames(data, levels)), frame)
+    image = open_image(data)
+    if image.format == "PNG" and data[24] == 16:  # Pillow keeps only the top byte of colour
+        from imagecodecs import png_decode
+
+        return _from_values(png_decode(data), levels, _orientation(image))
+    if image.mode.startswith(("I", "F")):
+        return _from_values(np.asarray(image), levels, _orientation(image))
+    shape = image.size
+    drafted = image.draft(None, (least_side, least_side)) if least_side else None
+    return _from_image(image, shape, drafted[1] if drafted else None)
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except (SyntaxError, ValueError, TypeError):  # damaged metadata does not spoil the pixels
+        return 1
+
+
+def _from_image(
+    image: Image.Image,
+    shape: tuple[int, int] | None = None,
+    box: Box | None = None,
+    orientation: int | None = None,
+) -> Picture:
+    image.load()  # first, since Pillow turns a TIFF as it loads it
+    orientation = orientation or _orientation(image)
+    shape = shape or image.size
+    width, height = box[2:] if box else image.size
+    if image.has_transparency_data:
+        layer = image if image.mode == "RGBA" else image.convert("RGBA")
+        image = Image.new("RGB", image.size, "white")
+        image.paste(layer, mask=layer)
+    elif image.mode not in ("RGB", "L"):
+        image = image.convert("RGB")
+
+    if orientation in _TURNS:
+        image = image.transpose(_TURNS[orientation])
+    if orientation in (5, 6, 7, 8):
+        shape, width, height = (shape[1], shape[0]), height, width
+    left = image.width - width if orientation in (2, 3, 6, 7) else 0
+    top = image.height - height if orientation in (3, 4, 7, 8) else 0
+    return Picture(image, (left, top, left + width, top + height), shape)
+
+
+def _from_values(values: NDArray[Any], levels: Levels | None, orientation: int) -> Picture:
+    """From grey or RGB of any depth, with or without alpha."""
+    if values.dtype == np.uint8:
+        return _from_image(Image.fromarray(values), orientation=orientation)
+    full = np.iinfo(values.dtype).max if values.dtype.kind in "iu" else 1
+    full = 65535 if values.dtype == np.int32 else full  # Pillow's way to hold 16 bits
+    values = np.atleast_3d(values)
+    colours = values.shape[2] - (values.shape[2] in (2, 4))
+    colour, alpha = values[..., :colours], values[..., colours:]
+    finite = colour[np.isfinite(colour)] if colour.dtype.kind == "f" else colour
+    extremes = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+
+    def eight_bits(part: NDArray[Any], black: float, white: float) -> NDArray[np.uint8]:
+        scaled = part.astype(np.float32)
+        scaled -= black
+        scaled *= 255 / (white - black)
+        return (
+            np.nan_to_num(scaled, copy=False)
+            .clip(0, 255, out=scaled)
+            .round(out=scaled)
+            .astype(np.uint8)
+        )
+
+    channels = np.dstack([eight_bits(colour, *(levels or (0, full))), eight_bits(alpha, 0, full)])
+    image = Image.fromarray(channels[..., 0] if channels.shape[2] == 1 else channels)
+    return _from_image(image, orientation=orientation)._replace(extremes=extremes)
+
+
+def _tiff_frames(data: bytes, levels: Levels | None) -> Iterator[Callable[[], Picture]]:
+    """A way to read each page or, where a page has more than colour and alpha, each channel."""
+    from tifffile import PHOTOMETRIC, TiffFile
+
+    last: dict[int, NDArray[Any]] = {}
+
+    def with_pillow(page: Any) -> Picture:
+        image = open_image(data)
+        image.seek(page.index)
+        return _from_image(image)
+
+    def with_tifffile(page: Any, depth: int, channel: int | None) -> Picture:
+        if page.index not in last:
+            last.clear()
+            planes = np.moveaxis(page.asarray(squeeze=False), 0, -1)
+            last[page.index] = planes.reshape(*planes.shape[:3], -1)
+        values = last[page.index][depth]
+        values = (
+            values[..., channel or 0] if channel is not None or values.shape[2] == 1 else values
+        )
+        if page.photometric == PHOTOMETRIC.MINISWHITE:
+            values = ~values if values.dtype.kind == "u" else -values
+        return _from_values(values, levels, int(page.tags.valueof(274, 1)))
+
+    pages: list[Any] = list(TiffFile(io.BytesIO(data)).pages)
+    for page in [p for p in pages if not (p.is_reduced or p.is_mask)] or pages:
+        _check_size(page.size // min(page.samplesperpixel, 4))
+        grey = page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
+        colours = 1 if grey else 4 if page.photometric == PHOTOMETRIC.SEPARATED else 3
+        alpha = len(page.extrasamples) == 1 and page.extrasamples[0] != 0
+        channels = range(page.samplesperpixel) if page.samplesperpixel > colours + alpha else None
+        deep = page.bitspersample > 8 and (grey or page.photometric == PHOTOMETRIC.RGB)
+        if channels or deep or page.imagedepth > 1:
+            for depth in range(page.imagedepth):
+                yield from (partial(with_tifffile, page, depth, c) for c in channels or [None])
+        else:
+            yield partial(with_pillow, page)
+
+
+def _from_stack(frames: Sequence[Callable[[], Picture]], frame: int | str | None) -> Picture:
+    if not frames:
+        raise Refusal("not an image")
+    if len(frames) == 1:
+        return frames[0]()
+    if frame is None:
+        raise Refusal(
+            "a stack of pages or channels: pick one with --frame N, from 0, or use --frame max"
+        )
+    if isinstance(frame, int):
+        if frame >= len(frames):
+            raise Refusal(f"has only {len(frames)} frames, so no --frame {frame}")
+        return frames[frame]()
+
+    brightest = frames[0]()
+    for other in (read_frame() for read_frame in frames[1:]):
+        mode = "L" if brightest.image.mode == other.image.mode == "L" else "RGB"
+        both = brightest.image.convert(mode), other.image.convert(mode).resize(brightest.image.size)
+        values = [*(brightest.extremes or ()), *(other.extremes or ())]
+        extremes = (min(values), max(values)) if values else None
+        brightest = brightest._replace(image=ImageChops.lighter(*both), extremes=extremes)
+    return brightest

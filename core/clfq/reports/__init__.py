@@ -1,0 +1,1 @@
+"""Reports: self-contained HTML pages, with no scripts and no outside requests."""

@@ -1,0 +1,35 @@
+"""Rendering a template. Every value is escaped, so users' text stays text."""
+
+import base64
+import io
+from functools import cache
+from typing import Any
+
+import jinja2
+from PIL import Image
+
+from clfq import text
+
+
+def data_uri(image: Image.Image) -> str:
+    """Photos as JPEG, to keep the page small; tiny images exactly."""
+    kind, file = "png" if max(image.size) <= 64 else "jpeg", io.BytesIO()
+    image.save(file, kind, quality=85, subsampling=0)
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("clfq.reports"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"number": "{:,}".format, "counted": text.count}
+    return environment
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(**values)
