@@ -32,6 +32,7 @@ def test_resized_and_resaved_copies_are_found_among_many(size):
 def test_a_picture_with_many_copies():
     copies = [encoded(photo(0), "JPEG", quality=quality) for quality in range(50, 62)]
     others = [encoded(photo(number), "JPEG") for number in range(1, 9)]
+    others.append(encoded(photo(0).point(lambda value: value + 9)))  # one look-alike is no crowd
     assert pairs(copies + others) == [(a, b) for a in range(12) for b in range(a + 1, 12)]
 
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import NamedTuple
 
 import torch
@@ -51,15 +51,24 @@ def decode_pack(context: Context, decoding: Decoding) -> Outcome:
     return Outcome(output={"images": len(files)})
 
 
-def _find(store: Store, manifest: Manifest, decoding: Decoding) -> dict[str, PixelShard]:
-    """The shards that the store has of the manifest's packs, pinned for this job."""
-    packs = {_recipe(pack, decoding): pack for pack, _ in manifest.packs}
+def _stored(store: Store, packs: Sequence[str], decoding: Decoding) -> dict[str, PixelShard]:
+    recipes = {_recipe(pack, decoding): pack for pack in packs}
     shards = {}
-    for recipe, digest in store.recall(list(packs)).items():
+    for recipe, digest in store.recall(list(recipes)).items():
         with suppress(LostBlob):
-            shards[packs[recipe]] = PixelShard(*json.loads(store.read(digest)))
+            shards[recipes[recipe]] = PixelShard(*json.loads(store.read(digest)))
     missing = store.keep([digest for shard in shards.values() for digest in shard[:2]])
     return {pack: shard for pack, shard in shards.items() if missing.isdisjoint(shard[:2])}
+
+
+def _find(store: Store, manifest: Manifest, decoding: Decoding) -> dict[str, PixelShard]:
+    """The shards that the store has of the manifest's packs, pinned for this job."""
+    packs = [pack for pack, _ in manifest.packs]
+    shards = _stored(store, packs, replace(decoding, levels=None))
+    if decoding.levels:  # which changes nothing in a pack with no deep image
+        shards = {pack: shard for pack, shard in shards.items() if not any(shard.extremes)}
+        shards |= _stored(store, [pack for pack in packs if pack not in shards], decoding)
+    return shards
 
 
 def lacking(store: Store, manifest: Manifest, decoding: Decoding) -> list[Shard]:

@@ -52,7 +52,9 @@ def _workbook(name: str, data: bytes) -> Rows:
     from python_calamine import CalamineWorkbook
 
     book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-    sheets = {sheet: book.get_sheet_by_name(sheet) for sheet in book.sheet_names}
+    sheets = {
+        sheet: book.get_sheet_by_name(sheet, load_merged_cells=False) for sheet in book.sheet_names
+    }
     filled = [title for title, sheet in sheets.items() if sheet.height > 1 and sheet.width > 1]
     if len(filled) > 1:
         raise BadInput(

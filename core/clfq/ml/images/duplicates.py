@@ -24,6 +24,7 @@ _GRAIN_STEPS = 32  # to a grey level
 _NEIGHBOURS = 32  # so a picture with more copies than this passes for a look-alike
 _TREES, _LEAF = 4, 128
 _PLAIN = 3.0  # with less contrast than this, there is nothing to recognise
+_CROWD = 3  # a picture with so many similar ones, copies aside, is among look-alikes
 _ISOLATION = 3.0  # how much farther than its copies the next picture must be
 
 Index = NDArray[np.int64]
@@ -103,15 +104,14 @@ def _are_copies(
     peaks = np.abs(others[:, :_PICTURE] - one[:_PICTURE]).max(1)
     close: NDArray[np.bool_] = (apart <= limit) & (peaks <= 4 + 6 * apart)
 
-    beyond = np.append(apart[1:], np.inf if len(apart) < 4 else 0)
-    gaps = (apart <= limit) & (beyond >= _ISOLATION * np.maximum(apart, 0.3))
-    unlike_the_rest = gaps & (beyond >= contrast / 2)
-    if not unlike_the_rest.any():
-        if (grain := _share_grain(one, others)) is not None:
-            return close & grain
-        unlike_the_rest = gaps & (apart <= 1.2)  # with no grain to go by, all but identical
-        close &= peaks <= 2 + 3 * apart
-    return close & np.logical_or.accumulate(unlike_the_rest[::-1])[::-1]
+    similar = apart < max(contrast / 2, _ISOLATION * limit)
+    if np.count_nonzero(similar & ~close) < _CROWD and (len(apart) <= _CROWD or not similar.all()):
+        return close
+    if (grain := _share_grain(one, others)) is not None:
+        return close & grain
+    # With no grain to go by, copies are all but identical, and well apart from the next picture.
+    gaps = (apart <= 1.2) & (np.append(apart[1:], 0) >= _ISOLATION * np.maximum(apart, 0.3))
+    return close & (peaks <= 2 + 3 * apart) & np.logical_or.accumulate(gaps[::-1])[::-1]
 
 
 def _share_grain(one: NDArray[np.int16], others: NDArray[np.int16]) -> NDArray[np.bool_] | None:
