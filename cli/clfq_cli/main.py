@@ -1,5 +1,6 @@
 """The entry point, and the one place where an error becomes a message and an exit code."""
 
+import io
 import sys
 
 from clfq.errors import ClfqError
@@ -11,6 +12,8 @@ def main() -> None:
     from clfq_cli.app import app
     from clfq_cli.terminal import terminal
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale lacks
     try:
         app(prog_name="clfq")
     except ClfqError as error:

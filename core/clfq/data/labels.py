@@ -64,6 +64,8 @@ class LabelsFile:
         self._finder = _Finder(paths)
         width = max(map(len, rows), default=0)
         filled = [Row(n, r + [""] * (width - len(r))) for n, r in enumerate(rows, 1) if any(r)]
+        if not filled:
+            raise NoImagesNamed(f"{name} is empty.")
         probe = filled[:100] + filled[100 :: len(filled) // 1000 + 1]
 
         named = [
@@ -96,7 +98,9 @@ class LabelsFile:
 
         while first and is_data(rows[first - 1].cells) and not is_remark(rows[first - 1].cells):
             first -= 1
-        header = rows[first - 1].cells if first and not is_remark(rows[first - 1].cells) else None
+        # Of a title, the header and a row of units, the header has the most cells.
+        above = (row.cells for row in reversed(rows[:first]) if not is_remark(row.cells))
+        header = max(above, key=lambda cells: sum(map(bool, cells)), default=None)
         return header, [r for r in rows[first:] if r.cells != header and r.cells[self._path]]
 
     def _title(self, column: int) -> str:
@@ -129,7 +133,8 @@ class LabelsFile:
         others = [
             c for c in range(len(self._rows[0].cells)) if c not in taken and any(self._values(c))
         ]
-        named = [column for column in others if _LABEL_NAME.fullmatch(self._title(column))]
+        named = [c for c, title in enumerate(self._header or []) if _LABEL_NAME.fullmatch(title)]
+        named = [column for column in named if column in others] or named
         repeating = [c for c in others if 1 < len(set(self._values(c))) < len(self._rows)]
         for candidates in (named, others, repeating):
             if len(candidates) == 1:
@@ -171,6 +176,8 @@ class LabelsFile:
         group = self._column("--group-by", group_by) if group_by else None
         taken = (self._path, split_column, group)
         column = self._column("--label", label) if label else self._label_column(taken)
+        if not any(self._values(column)):
+            raise BadInput(f"Column {self._title(column)} of {self._name} holds no labels.")
         labels, merged = _one_spelling(self._values(column))
         _refuse_lists(self._name, set(labels))
         groups = [""] * len(labels) if group is None else self._values(group)
@@ -179,6 +186,8 @@ class LabelsFile:
         for found, name, split, key in zip(self.inputs(), labels, splits, groups, strict=True):
             error = found.error or (None if name else "no label")
             sample = Sample(found.path, name or None, split, key.casefold() or None, error=error)
+            if found.error and not name:  # a total, or a remark under the table
+                continue
             earlier = samples.get(sample.path)
             if earlier and earlier.label and name and earlier.label != name:
                 raise BadInput(

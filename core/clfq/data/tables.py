@@ -66,9 +66,11 @@ def _workbook(name: str, data: bytes) -> Rows:
 
 
 def _delimited(data: bytes) -> Rows:
-    from charset_normalizer import from_bytes
+    import chardet
 
-    text = str(from_bytes(data).best() or "").removeprefix("\ufeff")
+    text = data.decode(
+        chardet.detect(data, max_bytes=len(data) or 1)["encoding"] or "utf-8"
+    ).removeprefix("\ufeff")
 
     def rows(delimiter: str, limit: int | None = None) -> Rows:
         reader = csv.reader(io.StringIO(text, None), delimiter=delimiter, skipinitialspace=True)
