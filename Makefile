@@ -5,7 +5,7 @@ READY := .venv/installed
 export AWS_EC2_METADATA_DISABLED := true
 export MLFLOW_DISABLE_TELEMETRY := true
 
-.PHONY: run install test test-faults test-gpu lint bench docs
+.PHONY: run install test test-faults test-gpu lint docs
 
 run: $(READY)
 	$(BIN)/clfq submit train --model cnn

@@ -113,7 +113,12 @@ def doctor(as_json: Json = False) -> None:
 @app.command()
 def gc(
     older_than: Annotated[
-        str, typer.Option(metavar="TIME", help="Jobs that ended longer ago than this.")
+        str,
+        typer.Option(
+            metavar="TIME",
+            help="Jobs that ended longer ago than this. Default: 30d.",
+            show_default=False,
+        ),
     ] = "30d",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
     as_json: Json = False,

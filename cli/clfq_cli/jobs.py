@@ -21,7 +21,13 @@ _SHOWN = 20
 def jobs(
     limit: Annotated[
         int | None,
-        typer.Option("--limit", "-n", min=1, help=f"How many. Default: {_SHOWN}; all with --json."),
+        typer.Option(
+            "--limit",
+            "-n",
+            min=1,
+            metavar="N",
+            help=f"How many. Default: {_SHOWN}; all with --json.",
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:

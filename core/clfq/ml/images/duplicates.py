@@ -111,7 +111,8 @@ def _are_copies(
         return close & grain
     # With no grain to go by, copies are all but identical, and well apart from the next picture.
     gaps = (apart <= 1.2) & (np.append(apart[1:], 0) >= _ISOLATION * np.maximum(apart, 0.3))
-    return close & (peaks <= 2 + 3 * apart) & np.logical_or.accumulate(gaps[::-1])[::-1]
+    close &= (peaks <= 2 + 3 * apart) & np.logical_or.accumulate(gaps[::-1])[::-1]
+    return close
 
 
 def _share_grain(one: NDArray[np.int16], others: NDArray[np.int16]) -> NDArray[np.bool_] | None:
