@@ -23,7 +23,7 @@ test: $(READY)
 test-faults: $(READY)
 	$(BIN)/pytest -m slow
 
-# Needs only torch, Pillow, safetensors and pytest: make test-gpu PYTHON=/path/to/python
+# Needs only torch, timm, Pillow, safetensors and pytest: make test-gpu PYTHON=/path/to/python
 test-gpu:
 	PYTHONPATH=core $(if $(wildcard $(READY)),$(BIN)/python,$(PYTHON)) -m pytest -m gpu --noconftest tests/ml/test_gpu.py
 

@@ -2,6 +2,7 @@
 
 import html
 import os
+import re
 import shlex
 import sys
 from typing import Annotated
@@ -33,7 +34,9 @@ def connect(
         url = typer.prompt(
             "CLFQ_URL, from `clfq env` on the head machine", hide_input=True, err=True
         )
-    client = Client((url or sys.stdin.readline()).strip() or "none")
+    # A whole line of `clfq env` or `clfq up` may be pasted.
+    found = re.search(r"rediss?://[^\s']+", url or sys.stdin.read())
+    client = Client(found[0] if found else "none")
     client.connect()
     joined = text.count(len(client.workers()), "worker")
     say(f"Connected to {client.cluster.address}, which has {joined}.")

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from clfq import recipes as built_in
 from clfq import text
 from clfq.client import Client
 from clfq_cli import describe, follow
@@ -98,6 +99,20 @@ def fetch(
     else:
         inside = sorted(p.name for p in path.iterdir() if p.name[0] != ".") if path.is_dir() else []
         say(f"Wrote {path}{': ' * bool(inside)}{text.some(inside, 8)}")
+
+
+@app.command()
+def recipes(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Print this one.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List the built-in recipes, or print one to copy and edit."""
+    if as_json:
+        say_json(built_in.options(name) if name else built_in.names())
+    elif name:
+        say(built_in.source(name).rstrip())
+    else:
+        say(*table(("RECIPE", "WHAT IT TRAINS"), list(built_in.names().items())))
 
 
 @app.command()

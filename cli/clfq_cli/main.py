@@ -3,7 +3,7 @@
 import io
 import sys
 
-from clfq.errors import ClfqError
+from clfq.errors import BadInput, ClfqError
 
 
 def main() -> None:
@@ -15,6 +15,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale lacks
     try:
+        if (verb := "".join(sys.argv[1:2])) in ("preprocess", "train", "predict"):
+            raise BadInput(f"There is no command {verb}. Did you mean `clfq submit {verb}`?")
         app(prog_name="clfq")
     except ClfqError as error:
         terminal.note(f"Error: {error}")

@@ -14,7 +14,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Detach = Annotated[bool, typer.Option("--detach", "-d", help="Print the job's id and return.")]
 Force = Annotated[bool, typer.Option("--force", help="Overwrite what is at the output path.")]
 JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="A job's number.")]
-JobArguments = Annotated[list[str], typer.Argument(metavar="JOB...", help="Jobs' numbers.")]
+JobArguments = Annotated[list[str], typer.Argument(metavar="JOB", help="Jobs' numbers.")]
 
 
 def with_options(spec: type[Spec]) -> Callable[[Command], Command]:
@@ -27,8 +27,14 @@ def with_options(spec: type[Spec]) -> Callable[[Command], Command]:
         *named, _ = inspect.signature(command).parameters.values()
         taken = {parameter.name for parameter in named}
         # The options particular to a kind of job come first.
-        fields = sorted(spec.model_fields.items(), key=lambda item: item[0] in Spec.model_fields)
-        flags = [_flag(name, field) for name, field in fields if name not in taken]
+        kinds = [kind for kind in spec.__mro__ if issubclass(kind, Spec)]
+        fields = sorted(
+            spec.model_fields.items(),
+            key=lambda item: sum(item[0] in k.model_fields for k in kinds),
+        )
+        flags = [
+            _flag(name, field) for name, field in fields if name not in taken and field.description
+        ]
         command.__signature__ = inspect.Signature([*named, *flags])  # type: ignore[attr-defined]
         command.__annotations__ = {p.name: p.annotation for p in [*named, *flags]}
         return command
@@ -37,11 +43,11 @@ def with_options(spec: type[Spec]) -> Callable[[Command], Command]:
 
 
 def _flag(name: str, field: Any) -> inspect.Parameter:
-    switch, repeated = field.annotation is bool, field.default == ()
+    switch, repeated = field.annotation in (bool, bool | None), field.default in ((), {})
     shown = "" if switch or repeated or field.default is None else f" Default: {field.default}."
     flag = name.replace("_", "-")
     option = typer.Option(
-        f"--{flag}/--no-{flag}" if field.default is True else f"--{flag}",
+        f"--{flag}/--no-{flag}" if switch and field.default is not False else f"--{flag}",
         help=field.description + shown,
         metavar=None if switch else field.title or name.upper(),
         show_default=False,

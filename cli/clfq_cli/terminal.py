@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import sys
 import time
 from collections.abc import Sequence
@@ -34,10 +35,19 @@ def say_json(value: Any) -> None:
     print(json.dumps(to_jsonable_python(value), indent=2))
 
 
+def wrapped(head: str, words: str) -> list[str]:
+    """On a terminal, long text hangs under its start. Links and paths stay whole."""
+    if not sys.stdout.isatty():
+        return [head + words]
+    import textwrap
+
+    width = shutil.get_terminal_size().columns - len(head)
+    lines = textwrap.wrap(words, max(20, width), break_long_words=False, break_on_hyphens=False)
+    return [(" " * len(head) if number else head) + line for number, line in enumerate(lines)]
+
+
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
     """Aligned columns. On a terminal, the last one is cut to the width that is left."""
-    import shutil
-
     from rich.cells import cell_len, set_cell_size
 
     cells = [[printable(cell).replace("\n", " ") for cell in row] for row in (header, *rows)]

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from clfq import specs
+from clfq import specs, values
 from clfq.cluster.join import Cluster, configured_url, reaching
 from clfq.errors import BadInput, ClfqError, Unreachable
 from clfq.files import write_private
@@ -35,7 +35,7 @@ _POLL_SECONDS = 0.05
 
 def _id(job: JobLike) -> int:
     try:
-        return job.id if isinstance(job, Job) else specs.job_id(job)
+        return job.id if isinstance(job, Job) else values.job_id(job)
     except ValueError as error:
         raise BadInput(f"{job}: {error}.") from None
 
@@ -91,7 +91,7 @@ class Client:
         from clfq import outputs, submission
 
         if output is not None:
-            outputs.check_predictions_path(Path(output), force)
+            outputs.check_predictions_path(Path(output), force, getattr(spec, "preview", False))
         draft = submission.draft(spec, self.settings, self._join_or_start, self._reporter)
         if output is not None:
             outputs.Deliveries(self.settings).expect(draft.uid, Path(output), force)
@@ -158,10 +158,12 @@ class Client:
             time.sleep(_POLL_SECONDS)
             latest = self._through_outage(lambda: self.status(job))
         if latest.state == "succeeded" and latest.kind == "predict":
-            from clfq.outputs import Deliveries
+            from clfq.outputs import Deliveries, preview_path
 
             if path := Deliveries(self.settings).deliver(self.cluster.store, latest):
-                self._reporter.note(f"Wrote {path}")
+                self._reporter.note(
+                    f"Wrote {path}{f' and {preview_path(path)}' * latest.spec['preview']}"
+                )
         return latest
 
     def logs(self, job: JobLike, *, follow: bool = False) -> Iterator[Line]:
@@ -230,9 +232,12 @@ class Client:
         found = self.status(job)
         if found.collected:
             raise BadInput(f"`clfq gc` has removed job {found.id}'s files. Submit it again.")
+        for other in self.cluster.ledger.jobs(found.after):
+            if other.state in ("failed", "cancelled"):
+                raise BadInput(f"Job {found.id} needs job {other.id}. First: clfq retry {other.id}")
         if not self.cluster.ledger.retry(found.id, current_user()):
             raise BadInput(
-                f"Job {found.id} is {found.state}; only a failed or cancelled job can be retried."
+                f"Job {found.id} has not failed or been cancelled; its state is {found.state}."
             )
         return self.status(job)
 
@@ -278,7 +283,9 @@ class Client:
         from clfq.collect import collect
 
         try:
-            seconds = specs.seconds(older_than)
+            seconds = values.seconds(older_than)
+            if seconds and isinstance(older_than, str) and older_than.strip()[-1].isdigit():
+                raise ValueError(f"add a unit, such as {older_than}d or {older_than}h")
         except ValueError as error:
             raise BadInput(f"--older-than {older_than}: {error}.") from None
         self.cluster.check_mlflow()

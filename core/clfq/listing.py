@@ -1,6 +1,7 @@
 """From DATA, and the options that say how to read it, to labelled files."""
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +18,8 @@ from clfq.specs import PreprocessSpec, Spec
 from clfq.store.archives import Archive, is_archive
 from clfq.store.packs import Part
 from clfq.store.sources import Bucket, File, Folder, Source, is_image
+
+_LABELS_NAME = re.compile(r"(label|annotation|metadata|train|truth)[^/]*$", re.IGNORECASE)
 
 
 class Opened(NamedTuple):
@@ -70,6 +73,12 @@ class Lister:
         if not found:
             hint = "" if rows is None else " Say which folder holds them with --images."
             raise BadInput(f"{source.name} holds no images (such as .jpg, .png or .tif).{hint}")
+        if source.ignored and rows is None:
+            ignored = sorted(source.ignored, key=text.natural)
+            self._reporter.note(
+                f"Ignored {text.count(len(ignored), 'file')} with no image extension that clfq "
+                f"reads: {text.some(ignored)}."
+            )
         labels = None if rows is None else LabelsFile(name, rows, list(found))
         return Opened(source, found, [file for file in files if is_table(file.path)], labels)
 
@@ -79,6 +88,9 @@ class Lister:
         }
         data = self._open(spec.data, spec.images)
         prefixes = {name: _prefix(spec.data, other) for name, other in own.items()}
+        for name, prefix in prefixes.items():
+            if prefix == "./":
+                raise BadInput(f"--{name}-data {own[name]} is the training data itself.")
         if inside := tuple(prefixes.values()):  # a held-out folder within DATA is not a class
             data = data._replace(
                 images={p: f for p, f in data.images.items() if not p.startswith(inside)}
@@ -88,6 +100,8 @@ class Lister:
             for s in self._training(spec, data)
         ]
         classes = layout.training_classes(found)
+        if len(classes) < 2 and any(not prefix.startswith("..") for prefix in prefixes.values()):
+            raise BadInput(f"Without the held-out folders, {spec.data} has fewer than two classes.")
         layout.check_classes(classes)
         parts = [data.part(self._grouped(spec, layout.matched(found, classes)))]
 
@@ -132,7 +146,20 @@ class Lister:
                     f"--label and --group-by name columns of a labels file, and {spec.data} has "
                     "none. For paths, use --label-pattern and --group-pattern."
                 )
+        if not spec.label_pattern and any(sample.label for sample in found):
+            self._note_other_readings(data, found)
         return found
+
+    def _note_other_readings(self, data: Opened, found: list[Sample]) -> None:
+        if deeper := layout.deeper_folders(found):
+            self._reporter.note(
+                f"Folders such as {text.some(deeper, 2)} count as one class. If the innermost "
+                "folders are the classes, add: --label-pattern '([^/]+)/[^/]+$'"
+            )
+        if unread := [file.path for file in data.tables if _LABELS_NAME.search(file.path)]:
+            self._reporter.note(
+                f"The labels come from the paths. To take them from {unread[0]}, give it as DATA."
+            )
 
     def _labels_within(self, data: Opened) -> LabelsFile | None:
         """The table that names the images, as a download has beside them."""

@@ -1,14 +1,14 @@
 """From a job's blobs to the user's files. Nothing is overwritten unless the user says so."""
 
 import json
-import os
 import shutil
+import tempfile
 from pathlib import Path
 
 from clfq.data.manifest import Manifest
 from clfq.errors import BadInput
 from clfq.files import replacing, write_private
-from clfq.jobs.record import DATASET, PREDICTIONS, Job
+from clfq.jobs.record import DATASET, PREDICTIONS, PREVIEW, Job
 from clfq.reporter import Reporter
 from clfq.settings import Settings
 from clfq.store.blobs import Store
@@ -24,16 +24,23 @@ def _check_free(path: Path, is_folder: bool, force: bool) -> None:
     if in_use and not force:
         raise BadInput(f"{path} exists. Choose another name, or add --force to overwrite it.")
     parent = path if path.is_dir() else next(p for p in path.absolute().parents if p.exists())
-    if not parent.is_dir() or not os.access(parent, os.W_OK):
-        raise BadInput(f"{path} cannot be written: {parent} is not a folder that you may write to.")
+    try:
+        tempfile.TemporaryFile(dir=parent).close()
+    except OSError:
+        raise BadInput(f"{path} cannot be written: you may not make files in {parent}.") from None
 
 
-def check_predictions_path(path: Path, force: bool) -> None:
+def preview_path(predictions: Path) -> Path:
+    return predictions.with_name(f"{predictions.stem}-preview.html")
+
+
+def check_predictions_path(path: Path, force: bool, preview: bool) -> None:
     from clfq.data.writers import WRITERS
 
     if path.suffix.lower() not in WRITERS:
         raise BadInput(f"{path}: predictions go in a file ending in {', '.join(WRITERS)}.")
-    _check_free(path, False, force)
+    for file in (path, preview_path(path)) if preview else (path,):
+        _check_free(file, False, force)
 
 
 def fetch(
@@ -41,22 +48,24 @@ def fetch(
 ) -> None:
     """A train job's dataset can be fetched as soon as it is made, and its model at the end."""
     if not job.files:
-        raise BadInput(f"Job {job.id} is {job.state}, and has no outputs.")
+        raise BadInput(f"Job {job.id} has no outputs; its state is {job.state}.")
     if job.collected:
         raise BadInput(f"`clfq gc` has removed job {job.id}'s files.")
+    format = format or ("npz" if path.suffix.lower() == ".npz" else None)
     if format not in (None, *FORMATS) or (format and DATASET not in job.files):
         raise BadInput(f"--format {format}: a dataset's images come as {' or '.join(FORMATS)}.")
     if job.state != "succeeded":
-        reporter.note(
-            f"Job {job.id} is {job.state}: these are only the outputs that it has so far."
-        )
+        reporter.note(f"Job {job.id} has not succeeded: these are its outputs so far.")
 
     if PREDICTIONS in job.files:
         from clfq.data.writers import convert
 
-        check_predictions_path(path, force)
+        check_predictions_path(path, force, PREVIEW in job.files)
         with store.open(job.files[PREDICTIONS]) as stored, replacing(path) as file:
             convert(stored, file, path.suffix.lower())
+        if PREVIEW in job.files:
+            with replacing(preview_path(path)) as file:
+                file.write(store.read(job.files[PREVIEW]))
     else:
         arrays_alone = format == "npz" and path.suffix.lower() == ".npz"
         _check_free(path, not arrays_alone, force)

@@ -1,8 +1,6 @@
 """What a job is asked to do. These feed the flags, the Python API and MLflow's parameters."""
 
 import difflib
-import re
-from pathlib import PurePath
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -16,86 +14,17 @@ from pydantic import (
     field_validator,
 )
 
+from clfq import recipes, values
 from clfq.errors import BadInput
+from clfq.recipes.layers import Layer
 
 DIGITS = "sample:digits"
 DECODING = ("size", "fit", "filter", "enlarge", "frame")  # the options that decide the pixels
-MODELS = ("auto", "cnn")
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+OWN_MODELS = ("cnn", "layers")  # any other, but auto, is timm's or torchvision's
 
-
-def seconds(value: str | float) -> float:
-    """A length of time such as 90, `45m` or `7d`."""
-    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smhdw]?)", str(value).strip().lower())
-    if not match:
-        raise ValueError("give a time such as 90s, 45m, 12h or 7d")
-    return float(match[1]) * _SECONDS[match[2]]
-
-
-def job_id(value: str | int) -> int:
-    """A job written as `12` or `job:12`."""
-    match = re.fullmatch(r"(?:job:)?([0-9]{1,12})", str(value).strip())
-    if not match:
-        raise ValueError("give a job's number, such as 12; `clfq jobs` lists them")
-    return int(match[1])
-
-
-def pool_name(value: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", value):
-        raise ValueError("a queue's name has only letters, digits, - and _")
-    return value
-
-
-def split_sizes(value: str) -> tuple[float, float, float]:
-    """The three numbers of `70/15/15`. A test share that is left out is zero."""
-    parts = re.split(r"\s*[/,:]\s*", value.strip().replace("%", ""))
-    numbers = all(re.fullmatch(r"[0-9]{0,9}\.?[0-9]{1,9}", part) for part in parts)
-    if not numbers or len(parts) not in (2, 3):
-        raise ValueError("give train/val/test as shares (70/15/15) or counts (2000/500/500)")
-    train, val, test = map(float, [*parts, "0"][:3])
-    if train == 0:
-        raise ValueError("the training part cannot be zero")
-    return train, val, test
-
-
-def _split(value: str) -> str:
-    split_sizes(value)
-    return value
-
-
-def _known_model(name: str) -> str:
-    if name.lower() in MODELS:
-        return name.lower()
-    close = difflib.get_close_matches(name.lower(), MODELS, n=1, cutoff=0.5)
-    hint = f" Did you mean {close[0]}?" if close else ""
-    raise ValueError(f"there is no such model.{hint} The models are: {', '.join(MODELS)}")
-
-
-def _pattern(value: str) -> str:
-    try:
-        re.compile(value)
-    except re.error as error:
-        raise ValueError(f"that is not a regular expression ({error})") from None
-    return value
-
-
-def _frame(value: Any) -> int | str:
-    if not re.fullmatch(r"max|[0-9]{1,6}", str(value)):
-        raise ValueError("give a frame's number, counted from 0, or max")
-    return value if value == "max" else int(value)
-
-
-def _as_text(value: Any) -> Any:
-    return str(value) if isinstance(value, PurePath | int) else value
-
-
-def _many(value: Any) -> Any:
-    return [value] if isinstance(value, str | int) else value
-
-
-JobId = Annotated[int, BeforeValidator(job_id)]
-Name = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
-Pattern = Annotated[str, AfterValidator(_pattern), Field(min_length=1)]
+JobId = Annotated[int, BeforeValidator(values.job_id)]
+Name = Annotated[str, BeforeValidator(values.as_text), Field(min_length=1)]
+Pattern = Annotated[str, AfterValidator(values.pattern), Field(min_length=1)]
 Device = Annotated[
     Literal["auto", "gpu", "cpu"],
     Field(description="Where to run: auto takes a GPU when the cluster has one."),
@@ -112,7 +41,7 @@ class Spec(BaseModel):
     images: Name | None = Field(
         None, title="FOLDER", description="Where a labels file's images are. Default: beside it."
     )
-    frame: Annotated[int | str, BeforeValidator(_frame)] | None = Field(
+    frame: Annotated[int | str, BeforeValidator(values.frame)] | None = Field(
         None,
         title="N|max",
         description="Of a TIFF stack: one frame, from 0, or the brightest of all.",
@@ -121,13 +50,13 @@ class Spec(BaseModel):
         "clfq", min_length=1, max_length=200, description="The MLflow experiment to log to."
     )
     priority: int = Field(5, ge=0, le=9, description="From 0 to 9; higher runs first.")
-    after: Annotated[tuple[JobId, ...], BeforeValidator(_many)] = Field(
+    after: Annotated[tuple[JobId, ...], BeforeValidator(values.many)] = Field(
         (), title="JOB", description="Start once this job has succeeded. May be repeated."
     )
-    queue: Annotated[str, AfterValidator(pool_name)] = Field(
+    queue: Annotated[str, AfterValidator(values.pool_name)] = Field(
         "default", description="The pool of workers to run on."
     )
-    timeout: Annotated[float, BeforeValidator(seconds), Field(gt=0)] | None = Field(
+    timeout: Annotated[float, BeforeValidator(values.seconds), Field(gt=0)] | None = Field(
         None,
         title="TIME",
         description="Fail if not done this long after submit, such as 45m or 2h.",
@@ -151,7 +80,15 @@ class Spec(BaseModel):
             close = difflib.get_close_matches(name, cls.model_fields, n=1)
             hint = f" Did you mean {close[0]}?" if close else ""
             return f"{cls.kind} has no option {name}.{hint}"
-        reason = error["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        reason = (
+            error["msg"]
+            .removeprefix("Value error, ")
+            .replace("Input should", "it should")
+            .replace("String should", "it should")
+        )
+        if name == "layers":
+            place = [f"number {p + 1}" if isinstance(p, int) else p for p in error["loc"][1:]]
+            return f"The recipe's {', '.join(['layers', *place])}: {reason}."
         return f"--{name.replace('_', '-')} {error['input']}: {reason}."
 
 
@@ -172,7 +109,7 @@ class PreprocessSpec(Spec):
     )
     val_data: Name | None = Field(None, title="DATA", description="Your own validation set.")
     test_data: Name | None = Field(None, title="DATA", description="Your own test set.")
-    split: Annotated[str, AfterValidator(_split)] | None = Field(
+    split: Annotated[str, AfterValidator(values.split)] | None = Field(
         None, title="A/B/C", description="Train/val/test as shares or counts. Default: 70/15/15."
     )
     split_from: JobId | None = Field(
@@ -198,27 +135,109 @@ class PreprocessSpec(Spec):
         return pattern
 
 
+def _augmentation(most: float, title: str, description: str) -> Any:
+    return Field(None, ge=0, le=most, title=title, description=description)
+
+
 class TrainSpec(PreprocessSpec):
+    """An option that is None is left to the model, and to the data."""
+
     kind = "train"
 
-    model: Annotated[str, AfterValidator(_known_model)] = Field(
-        "auto", description="The network: cnn is small and trains from scratch; auto picks it."
+    model: Name = Field(
+        "auto", title="NAME", description="auto, cnn, or any timm or torchvision classifier."
+    )
+    effort: Literal["fast", "normal", "best"] = Field(
+        "normal", title="fast|normal|best", description="How much time clfq's choices may cost."
+    )
+    recipe: Name | None = Field(
+        None, title="NAME|FILE", description="Options from `clfq recipes` or a TOML file."
+    )
+    weights: Name | None = Field(
+        None, title="FILE", description="Start from these weights, not the published ones."
+    )
+    from_scratch: bool = Field(False, description="Start from random weights.")
+    tune: Literal["head", "last", "all"] | None = Field(
+        None, title="head|last|all", description="What to train. Default: by validation."
     )
     epochs: int | None = Field(
-        None, ge=1, le=10_000, description="Passes over the data. Default: suits the data."
+        None, ge=1, le=10_000, title="N", description="Passes over the data."
     )
-    batch_size: int | None = Field(
-        None, ge=2, le=65_536, description="Images per step. Default: suits the data."
-    )
-    lr: float | None = Field(None, gt=0, description="Peak learning rate. Default: the model's.")
+    batch_size: int | None = Field(None, ge=2, le=65_536, title="N", description="Images per step.")
+    lr: float | None = Field(None, gt=0, title="RATE", description="Peak learning rate.")
     patience: int | None = Field(
-        None, ge=1, description="Stop after this many epochs without a better validation score."
+        None, ge=1, title="N", description="Stop after so many epochs with no better score."
+    )
+    metric: Literal["loss", "accuracy", "balanced_accuracy", "macro_f1"] = Field(
+        "loss",
+        title="NAME",
+        description="Picks the epoch: loss, accuracy, balanced_accuracy or macro_f1.",
+    )
+    balance: bool = Field(True, description="Even out classes of very different sizes.")
+    recall: Annotated[
+        dict[str, Annotated[float, Field(gt=0, le=1)]], BeforeValidator(values.recalls)
+    ] = Field({}, title="CLASS=SHARE", description="Find this share of a class. May be repeated.")
+    augment: Literal["none", "light", "strong"] | None = Field(
+        None, title="none|light|strong", description="A preset, which the next options adjust."
+    )
+    crop: float | None = _augmentation(0.9, "SHARE", "The most of the width that a view cuts off.")
+    zoom: float | None = _augmentation(0.9, "SHARE", "Scale each axis by up to 1 ± this.")
+    shift: float | None = _augmentation(0.5, "SHARE", "Move by up to this share of the width.")
+    rotate: float | None = _augmentation(180, "DEGREES", "Turn by up to this much.")
+    shear: float | None = _augmentation(45, "DEGREES", "Slant by up to this much.")
+    light: float | None = _augmentation(1, "SHARE", "Vary brightness and contrast by this much.")
+    flip: bool | None = Field(None, description="Mirror left to right.")
+    optimizer: Literal["adam", "rmsprop", "sgd", "muon"] | None = Field(
+        None, title="NAME", description="adam, rmsprop, sgd or muon."
+    )
+    schedule: Literal["linear", "constant"] | None = Field(
+        None, title="linear|constant", description="How the learning rate changes."
+    )
+    weight_decay: float | None = Field(
+        None, ge=0, title="RATE", description="For weights, not biases."
+    )
+    label_smoothing: float | None = Field(
+        None, ge=0, lt=1, title="SHARE", description="Softens labels."
     )
     device: Device = "auto"
+    # With no description, these have no flag, and come from a recipe.
+    epsilon: float | None = Field(None, gt=0)
+    init: Literal["torch", "glorot"] = "torch"
+    layers: list[Layer] | None = Field(None, min_length=1, max_length=200)
+
+    @classmethod
+    def parse(cls, **options: Any) -> Self:
+        """The options override those of their recipe."""
+        given = {name: value for name, value in options.items() if value is not None}
+        base = recipes.options(str(given["recipe"])) if "recipe" in given else {}
+        if given.get("model", "layers") != "layers":
+            base.pop("layers", None)
+        merged = base | given
+        spec = super().parse(**merged | ({"model": "layers"} if merged.get("layers") else {}))
+        spec._check()
+        return spec
+
+    def _check(self) -> None:
+        kinds = [layer.type for layer in self.layers or []]
+        if self.model == "layers" and (kinds[-1:] != ["output"] or kinds.count("output") > 1):
+            raise BadInput('A recipe\'s layers must end with the one whose type is "output".')
+        untrained = self.model in OWN_MODELS or self.from_scratch
+        if self.weights and (untrained or self.model == "auto"):
+            raise BadInput("--weights needs the --model that they are for, and no --from-scratch.")
+        if self.tune in ("head", "last") and untrained:
+            raise BadInput(
+                f"--tune {self.tune} needs a pretrained model, but this one starts untrained."
+            )
+        if self.optimizer == "muon" and self.model != "cnn":
+            raise BadInput("--optimizer muon rescales every filter, which suits --model cnn alone.")
+        views = (self.crop, self.zoom, self.shift, self.rotate, self.shear, self.light, self.flip)
+        if self.tune == "head" and (any(views) or self.augment not in (None, "none")):
+            raise BadInput("--tune head sees each image once, so cannot augment. Use --tune last.")
 
 
 class PredictSpec(Spec):
     kind = "predict"
 
     model: str
+    preview: bool = Field(False, description="Also write a sheet of images with their predictions.")
     device: Device = "auto"

@@ -1,20 +1,24 @@
 """From a spec to a job that is ready to queue. Whatever can be refused is refused in here."""
 
+import statistics
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from clfq import specs
+from clfq import text, values, weights
+from clfq.cluster.home import LOOPBACK
 from clfq.cluster.join import Cluster
+from clfq.data import layout, split
 from clfq.errors import BadInput
 from clfq.jobs.ledger import Draft
-from clfq.jobs.record import DATASET, LISTING, PUBLISH, SPLIT_FROM, Job, Shard, Step
+from clfq.jobs.record import DATASET, LISTING, PUBLISH, SPLIT_FROM, WEIGHTS, Job, Shard, Step
 from clfq.listing import Lister
+from clfq.ml import auto
 from clfq.reporter import Reporter
 from clfq.settings import Settings, current_user
-from clfq.specs import DECODING, PredictSpec, PreprocessSpec, Spec, TrainSpec
+from clfq.specs import DECODING, OWN_MODELS, PredictSpec, PreprocessSpec, Spec, TrainSpec
 from clfq.store.blobs import Store
-from clfq.store.packs import pack_parts
+from clfq.store.packs import Part, pack_parts
 
 # Options that decide which files are read, and so are settled once a job has made its dataset.
 _LISTING = (
@@ -38,9 +42,13 @@ def steps(spec: Spec) -> list[Step]:
         Step("split"),
     ]
     if isinstance(spec, TrainSpec):
-        # A job that needs a GPU does not start until the cluster has one.
-        plan = Step("plan", "gpu" if spec.device == "gpu" else "cpu")
-        return [plan, *preprocess, Step("train", spec.device), PUBLISH]
+        # The plan suits the device, so it is made where the training will run.
+        learn = [
+            Step("prepare"),
+            Step("embed", spec.device, sharded=True),
+            Step("train", spec.device),
+        ]
+        return [Step("plan", spec.device), *preprocess, *learn, PUBLISH]
     return [Step("plan"), *preprocess, PUBLISH]
 
 
@@ -51,6 +59,7 @@ def draft(spec: Spec, settings: Settings, join: Callable[[], Cluster], reporter:
         raise BadInput(f"predict reads images from a folder, not from {spec.data}.")
     parts = [] if from_job else Lister(spec, settings, reporter).parts()
     model_uri = _model_uri(spec.model) if isinstance(spec, PredictSpec) else None
+    own_weights = _check_training(spec, parts, settings) if isinstance(spec, TrainSpec) else None
 
     cluster = join()
     store = replace(cluster.store, owner=uuid.uuid4().hex)
@@ -65,6 +74,11 @@ def draft(spec: Spec, settings: Settings, join: Callable[[], Cluster], reporter:
     elif isinstance(spec, PreprocessSpec):
         spec, needs = _with_earlier_datasets(cluster, spec, from_job)
 
+    if own_weights:
+        inputs[WEIGHTS] = store.put(own_weights)
+    elif isinstance(spec, TrainSpec) and (name := _likely_backbone(cluster, spec, parts)):
+        weights.offer(store, name, reporter)
+
     shards = []
     if parts:
         manifest = pack_parts(store, parts, spec.in_place, reporter)
@@ -72,6 +86,37 @@ def draft(spec: Spec, settings: Settings, join: Callable[[], Cluster], reporter:
         if isinstance(spec, PredictSpec):
             shards = [Shard(*pack) for pack in manifest.packs]
     return Draft(store.owner, current_user(), spec, steps(spec), inputs, needs, shards)
+
+
+def _check_training(spec: TrainSpec, parts: Sequence[Part], settings: Settings) -> bytes | None:
+    """Returns the user's own weights, if any."""
+    samples = [sample for part in parts for sample in part.samples]
+    classes = layout.training_classes(samples)
+    if parts and (unknown := spec.recall.keys() - set(classes)):
+        known = text.some(classes, 10)
+        raise BadInput(f"--recall: there is no class {text.some(unknown)}. There are: {known}.")
+    if parts and (spec.patience or spec.recall):
+        own = any(sample.given_split == "val" for sample in samples)
+        if not own and "val" not in split.shares(samples, spec.split):
+            raise BadInput("--patience and --recall need a validation set, but --split gives none.")
+    if spec.model not in ("auto", *OWN_MODELS):
+        weights.full_name(spec.model, settings)
+    return weights.read_file(spec) if spec.weights else None
+
+
+def _likely_backbone(cluster: Cluster, spec: TrainSpec, parts: Sequence[Part]) -> str | None:
+    """The pretrained model to offer other machines' workers, which may not reach its hub."""
+    config = cluster.stack.config() if cluster.stack else None
+    all_here = config and config.listen == LOOPBACK and config.workers != 0
+    if all_here or spec.model in OWN_MODELS or spec.from_scratch:
+        return None
+    if spec.model != "auto":
+        return weights.full_name(spec.model, cluster.settings)
+    sizes = [file.size for part in parts for file in part.files if file]
+    if statistics.median(sizes or [0]) < 1500:  # so small that auto will train from scratch
+        return None
+    gpu = spec.device != "cpu" and any(worker.gpu for worker in cluster.roster.workers())
+    return auto.backbone(spec.effort, gpu).model
 
 
 def _with_earlier_datasets(
@@ -102,7 +147,7 @@ def _model_uri(model: str) -> str | None:
     if "@" in model:
         return f"models:/{model}"
     try:
-        specs.job_id(model)
+        values.job_id(model)
     except ValueError:
         raise BadInput(
             f"{model} is not a model. Give a train job's number (`clfq jobs` lists them), "
@@ -131,7 +176,7 @@ def _usable(job: Job) -> None:
 def _needed(cluster: Cluster, name: str, what: str, kinds: tuple[str, ...]) -> Job:
     """The job whose files this one reads. It need not have finished."""
     try:
-        job = cluster.ledger.job(specs.job_id(name))
+        job = cluster.ledger.job(values.job_id(name))
     except ValueError as error:
         raise BadInput(f"{name}: {error}.") from None
     if job.kind not in kinds:

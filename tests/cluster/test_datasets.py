@@ -83,7 +83,7 @@ def test_copies_conflicts_and_damage_are_reported_and_kept_apart(local, tmp_path
     summary = local.run("submit", "preprocess", data).stdout
     job = local.client.jobs(1)[0]
     assert (job.result["duplicates"], job.result["label_conflicts"]) == (10, 1)
-    for words in ("a/stray.jpg = b/1.jpg", "a/half.jpg", "320x240 to 96x96", "shrunk 2.9 times"):
+    for words in ("a/stray.jpg = b/1.jpg", "a/half.jpg", "320x240 to 224x224", "shrunk 1.2 times"):
         assert words in summary
 
     fetched = local.client.fetch(job, tmp_path / "out")

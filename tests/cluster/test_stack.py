@@ -102,7 +102,7 @@ def test_the_secret_is_private_and_nothing_listens_beyond_loopback(local):
 def test_connect_saves_the_url_and_doctor_passes(local, machine):
     laptop = machine()
     laptop.run("connect", input="redis://nonsense:port\n", expect=2)
-    assert "1 worker" in laptop.run("connect", input=local.json("env")["CLFQ_URL"]).stdout
+    assert "1 worker" in laptop.run("connect", input=local.run("env").stdout).stdout
     assert stat.S_IMODE((laptop.home / "url").stat().st_mode) == 0o600
     assert [worker["device"] for worker in laptop.json("workers")] == ["cpu"]
     assert {c["name"] for c in laptop.json("doctor") if c["ok"]} >= {"redis", "mlflow", "store"}

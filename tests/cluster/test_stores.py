@@ -53,6 +53,7 @@ def test_gc_frees_old_jobs_but_spares_registered_and_unfinished_ones(farm, tmp_p
     pending = client.predict(needed, folders[2], queue="later")
 
     assert farm.user.json("gc")["jobs"] == []
+    assert "add a unit" in farm.user.run("gc", "--older-than", 30, expect=2).stderr
     before = set(blobs.iterdir())
     planned = farm.user.json("gc", "--older-than", "0s", "--dry-run")
     assert set(blobs.iterdir()) >= before

@@ -117,6 +117,14 @@ def test_deep_images_get_usable_contrast_on_one_scale(save, values):
     assert light[0] - dark[0] > 150
 
 
+def test_a_hot_pixel_or_a_no_data_value_does_not_flatten_the_scale():
+    ramp = np.arange(4096).reshape(64, 64)
+    hot, holed = ramp.astype(np.uint16), ramp.astype(np.float32)
+    hot[3, 3], holed[:9] = 65535, -3.4e38
+    assert suited_levels(decode_all([tiff(hot), tiff(holed)], Decoding(8)).extremes) == [0, 4096]
+    assert pixels(tiff(holed), 64, levels=[0, 4096])[[0, 32], 0, 0].tolist() == [0, 128]
+
+
 @pytest.mark.parametrize("format", ["WEBP", "AVIF", "BMP", "GIF", "TIFF", "JPEG2000", "PPM"])
 def test_formats(format):
     assert np.abs(pixels(encoded(Image.new("RGB", (64, 48), RED), format)) - RED).max() <= 3

@@ -1,4 +1,4 @@
-"""The CUDA path. These need only ml/, torch, Pillow and safetensors."""
+"""The CUDA path. These need only ml/, torch, timm, Pillow and safetensors."""
 
 import numpy as np
 import pytest
@@ -6,11 +6,14 @@ import torch
 from PIL import Image
 
 from clfq.ml import checkpoint
-from clfq.ml.bundle import Bundle
+from clfq.ml.bundle import Bundle, build
+from clfq.ml.fitting import Fitting
+from clfq.ml.images import backbones
 from clfq.ml.images.decode import Decoding
-from clfq.ml.recipe import Recipe, calibrate_and_score
+from clfq.ml.images.heatmaps import heatmaps
+from clfq.ml.plan import for_backbone
 from support.pictures import encoded
-from support.training import arrows, examples, trainer_for
+from support.training import arrows, examples, trained, trainer_for
 
 pytestmark = pytest.mark.gpu
 
@@ -23,12 +26,9 @@ def on_gpu(side=16, images=200):
 
 
 def test_a_model_trained_on_the_gpu_learns_and_predicts_alike_on_the_cpu():
-    splits = on_gpu()
-    recipe = Recipe.suited(16, 200, 2, epochs=12)
-    trainer = recipe.trainer(splits, 2)
-    trainer.run()
-    bundle = Bundle(["left", "right"], Decoding(16), recipe.architecture, trainer.network)
-    assert calibrate_and_score(bundle, splits)["test_accuracy"] > 0.97
+    fitting, trainer, fitted = trained(on_gpu(), epochs=12)
+    assert fitted.scores["test"].summary()["accuracy"] > 0.97
+    bundle = Bundle(["left", "right"], Decoding(16), fitting.plan.architecture, trainer.network)
 
     files = [encoded(Image.fromarray(image)) for image in arrows(50, 9)[0]]
     on_cpu = Bundle.load(bundle.dump(), torch.device("cpu")).predict(files)
@@ -41,7 +41,7 @@ def test_a_checkpoint_from_the_cpu_resumes_on_the_gpu():
     with pytest.raises(StopIteration):
         first.run(lambda: next(countdown))
     second = trainer_for({"train": on_gpu()["train"]}, epochs=12)
-    checkpoint.restore(second, checkpoint.dump(checkpoint.snapshot(first)))
+    checkpoint.restore(second, checkpoint.snapshot(first))
     second.run()
     assert second.position.curves[-1]["train/accuracy"] > 0.95
 
@@ -56,3 +56,13 @@ def test_a_full_card_halves_the_micro_batch():
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert trainer.position.micro_batch < 512
     assert trainer.position.step == 1
+
+
+def test_a_backbone_fine_tunes_and_explains_itself_on_the_gpu():
+    architecture, splits = backbones.find("resnet18").architecture(64), on_gpu(64)
+    plan = for_backbone(architecture, False, 200, {"epochs": 2})
+    fitting = Fitting(plan, build(architecture, 2, torch.device("cuda")), splits, {})
+    (trainer := fitting.trainer()).run()
+    assert np.isfinite(fitting.finish(trainer, {}).scores["test"].probabilities).all()
+    heat = heatmaps(fitting.network, splits["val"].plain(torch.arange(2)), torch.tensor([0, 1]))
+    assert heat.shape == (2, 64, 64)

@@ -6,12 +6,12 @@ import pytest
 import torch
 
 from clfq.ml import Refusal, checkpoint
+from clfq.ml.answers import Calibration
 from clfq.ml.bundle import Bundle
+from clfq.ml.calibrate import best_temperature
 from clfq.ml.images.decode import Decoding
-from clfq.ml.recipe import calibrate_and_score
-from clfq.ml.scores import fit_temperature
 from support.pictures import encoded
-from support.training import arrows, examples, trainer_for
+from support.training import arrows, examples, trained, trainer_for
 
 CPU = torch.device("cpu")
 
@@ -22,10 +22,7 @@ def same_weights(one, other):
 
 def test_classes_that_are_mirror_images_are_learnt():
     splits = {"train": examples(*arrows(200, 0)), "test": examples(*arrows(100, 1))}
-    trainer = trainer_for(splits, epochs=12)
-    trainer.run()
-    bundle = Bundle(["left", "right"], Decoding(16), {}, trainer.network)
-    assert calibrate_and_score(bundle, splits)["test_accuracy"] > 0.97
+    assert trained(splits, epochs=12)[2].scores["test"].summary()["accuracy"] > 0.97
 
 
 @pytest.mark.parametrize("pauses", [1, 3, 4, 6, 11])
@@ -38,7 +35,8 @@ def test_a_resumed_training_ends_with_the_very_same_weights(pauses):
         first.run(lambda: next(countdown))
 
     second = trainer_for(splits, epochs=3, batch_size=16)
-    notes = checkpoint.restore(second, checkpoint.dump(checkpoint.snapshot(first, threads=7)))
+    tensors, notes = checkpoint.load(checkpoint.dump(checkpoint.snapshot(first, threads=7)))
+    checkpoint.restore(second, tensors)
     second.run()
     assert notes == {"threads": 7}
     assert second.position.curves == whole.position.curves
@@ -48,12 +46,10 @@ def test_a_resumed_training_ends_with_the_very_same_weights(pauses):
 def test_the_best_epoch_is_kept_and_patience_ends_the_run():
     pixels, labels = arrows(60, 0)
     splits = {"train": examples(pixels, labels), "val": examples(pixels, 1 - labels)}
-    trainer = trainer_for(splits, epochs=30, patience=3)
-    trainer.run()
+    _, trainer, fitted = trained(splits, epochs=30, patience=3, metric="accuracy")
     at = trainer.position
     assert len(at.curves) == at.best_epoch + 3 < 30
-    kept = calibrate_and_score(Bundle(["a", "b"], Decoding(16), {}, trainer.network), splits)
-    assert kept["val_accuracy"] == max(point["val/accuracy"] for point in at.curves)
+    assert fitted.scores["val"].summary()["accuracy"] == max(p["val/accuracy"] for p in at.curves)
 
 
 @pytest.mark.parametrize(("images", "batch_size", "steps"), [(65, 64, 2), (2, 64, 1), (5, 2, 3)])
@@ -98,9 +94,9 @@ def test_temperature_undoes_overconfidence_and_stays_modest_on_little_evidence()
     torch.manual_seed(0)
     logits = torch.randn(4000, 3) * 2
     labels = torch.multinomial(logits.softmax(1), 1)[:, 0]
-    assert fit_temperature(3 * logits, labels) == pytest.approx(3, rel=0.1)
+    assert best_temperature(3 * logits, labels)[0] == pytest.approx(3, rel=0.1)
     few = torch.tensor([[2.0, 0.0], [0.0, 2.0]])
-    assert (few / fit_temperature(few, torch.tensor([0, 1]))).softmax(1).max() < 0.8
+    assert (few / best_temperature(few, torch.tensor([0, 1]))[0]).softmax(1).max() < 0.8
 
 
 def test_a_bundle_comes_back_whole_and_marks_unreadable_inputs():
@@ -109,8 +105,8 @@ def test_a_bundle_comes_back_whole_and_marks_unreadable_inputs():
     pixels, labels = arrows(20, 0)
     trainer = trainer_for({"train": examples(pixels, labels)}, epochs=1)
     trainer.run()
-    architecture = {"name": "cnn", "stride": 1, "widths": [16, 32, 64]}
-    bundle = Bundle(["猫", "=b"], Decoding(16), architecture, trainer.network, 0.5)
+    architecture = {"name": "cnn", "stride": 1, "widths": [16, 32, 64], "mirror": True}
+    bundle = Bundle(["猫", "=b"], Decoding(16), architecture, trainer.network, Calibration(0.5))
     files = [encoded(Image.fromarray(pixels[0])), b"<html>"]
     loaded = Bundle.load(bundle.dump(), CPU)
     found = loaded.predict(files)
@@ -126,7 +122,7 @@ def test_a_bundle_comes_back_whole_and_marks_unreadable_inputs():
 
 def test_ml_imports_nothing_else_of_clfq():
     code = (
-        "import sys, clfq.ml.recipe, clfq.ml.checkpoint;"
+        "import sys, clfq.ml.fitting, clfq.ml.bundle, clfq.ml.checkpoint;"
         "print([m for m in sys.modules if m.split('.')[0] in ('redis', 'pydantic', 'mlflow') "
         "or m.startswith('clfq.') and not m.startswith('clfq.ml')])"
     )

@@ -3,9 +3,10 @@
 import numpy as np
 import torch
 
-from clfq.ml.images import cnn
-from clfq.ml.images.examples import ImageExamples
-from clfq.ml.recipe import Recipe
+from clfq.ml.bundle import build
+from clfq.ml.examples import Examples
+from clfq.ml.fitting import Fitting
+from clfq.ml.plan import for_cnn
 from clfq.ml.rows import Rows
 
 
@@ -23,10 +24,22 @@ def arrows(count, seed, side=16):
 
 def examples(pixels, labels, device="cpu"):
     rows = Rows([pixels], [(0, row) for row in range(len(pixels))])
-    return ImageExamples(rows, labels.tolist(), cnn.AUGMENT, torch.device(device))
+    return Examples(rows, labels.tolist(), torch.device(device))
 
 
-def trainer_for(splits, **chosen):
+def fitting_for(splits, **options):
     train = splits["train"]
-    size = train.plain(torch.arange(1)).shape[-1]
-    return Recipe.suited(size, len(train.labels), 2, **chosen).trainer(splits, 2)
+    size, classes = train.plain(torch.arange(1)).shape[-1], int(train.labels.max()) + 1
+    plan = for_cnn(size, len(train.labels), classes, options)
+    torch.manual_seed(0)
+    return Fitting(plan, build(plan.architecture, classes, train.device), splits, {})
+
+
+def trainer_for(splits, **options):
+    return fitting_for(splits, **options).trainer()
+
+
+def trained(splits, recalls=None, **options):
+    fitting = fitting_for(splits, **options)
+    (trainer := fitting.trainer()).run()
+    return fitting, trainer, fitting.finish(trainer, recalls or {})

@@ -65,6 +65,7 @@ def test_clutter_is_neither_a_class_nor_a_sample_nor_damage(folder):
     [
         ("train", "val", "test"),
         ("Train", "valid", "Test"),
+        ("train_v2", "eval", "holdout"),
         ("training_set/training_set", "validate", "test_set/test_set"),
         ("download/seg_train", "download/validation", "download/seg_test"),
     ],
@@ -81,6 +82,40 @@ def test_split_folders_inside_the_class_folders(folder):
 
 def test_a_class_may_be_called_train(folder):
     assert list(folder.make("bus/1.jpg train/1.jpg").read().values()) == ["bus", "train"]
+
+
+@pytest.mark.parametrize(
+    ("paths", "expected"),
+    [
+        ("cat/1.jpg dog/1.jpg test/1.jpg", ["cat", "dog", "!no label"]),
+        ("control/1.jpg test/1.jpg", ["control", "test"]),
+        (
+            "extra/a/1.jpg extra/b/1.jpg train/a/1.jpg train/b/1.jpg",
+            ["!no label"] * 2 + ["a train", "b train"],
+        ),
+        ("images/cat/1.jpg images/dog/1.jpg preview.jpg", ["cat", "dog", "!no label"]),
+        ("A/1.jpg a/1.jpg Cat/1.jpg cat/2.jpg cat/3.jpg", ["A", "a", "cat", "cat", "cat"]),
+    ],
+)
+def test_layouts_that_could_be_misread(folder, paths, expected):
+    assert list(folder.make(paths).read().values()) == expected
+
+
+def test_other_readings_and_ignored_files_are_noted(folder):
+    class Notes(Reporter, list):
+        note = list.append
+
+    folder.make("b1/cat/1.jpg b1/dog/1.jpg b2/cat/1.jpg labels.csv b2/cat/2.jpg_large README")
+    Lister(PreprocessSpec.parse(data=str(folder.root)), folder.settings, said := Notes()).parts()
+    for words in ("Ignored 1 file", "b1/cat, b1/dog count as one class", "from labels.csv"):
+        assert words in " ".join(said)
+
+
+def test_a_split_column_is_never_dropped_in_silence(folder):
+    rows = "file,label,split\n1.jpg,a,train\n2.jpg,b,train\n3.jpg,a,tset"
+    assert "Line 4" in folder.make("1.jpg 2.jpg 3.jpg").refusal(folder.table(rows))
+    flagged = rows.replace("split", "is_train").replace(",train", ",1").replace("tset", "0")
+    assert list(folder.read(folder.table(flagged)).values()) == ["a train", "b train", "a test"]
 
 
 def test_classes_missing_from_val_or_only_in_val_and_an_unlabelled_test(folder):
@@ -166,6 +201,7 @@ def test_val_data_and_test_data(folder, tmp_path):
         "holdout/cat/2.jpg": "cat val",
         "../new/dog.3.jpg": "dog test",
     }
+    assert "the training data itself" in folder.refusal(test_data=folder.root)
     folder.make("fox/1.jpg", root=tmp_path / "wild")
     assert "no image labelled as" in folder.refusal(test_data=tmp_path / "wild")
 

@@ -4,13 +4,21 @@ from hypothesis import strategies as st
 
 from clfq import BadInput, text
 from clfq.cluster.slots import Gpu, Slot, slots, visible
-from clfq.specs import TrainSpec, seconds
+from clfq.specs import TrainSpec
+from clfq.values import seconds
 
 
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"model": "cnnn"}, "Did you mean cnn?"),
+        ({"recall": "0.9"}, "scratch=0.98"),
+        ({"recall": "a=2"}, "--recall"),
+        ({"model": "cnn", "tune": "head"}, "needs a pretrained model"),
+        ({"tune": "head", "flip": True}, "--tune last"),
+        ({"weights": "w.pt"}, "needs the --model"),
+        ({"recipe": "catdog"}, "catdog-cnn"),
+        ({"layers": [{"type": "conv"}]}, "layers, number 1, conv, filters"),
+        ({"layers": [{"type": "relu"}]}, '"output"'),
         ({"epochs": "0"}, "--epochs 0"),
         ({"batch_size": "many"}, "--batch-size many"),
         ({"lr": "nan"}, "--lr nan"),
@@ -30,7 +38,10 @@ def test_a_wrong_option_is_named_with_its_fix(options, words):
     assert words in str(refusal.value)
 
 
-@given(st.sampled_from(sorted(TrainSpec.model_fields)), st.text(max_size=12))
+@given(
+    st.sampled_from(sorted(TrainSpec.model_fields.keys() - {"layers", "recipe"})),
+    st.text(max_size=12),
+)
 def test_any_text_is_refused_clearly_or_survives_storage(name, value):
     try:
         spec = TrainSpec.parse(**{"data": "photos", name: value})

@@ -8,7 +8,7 @@ from clfq import BadInput
 from clfq.data import copies
 from clfq.data.findings import Findings
 from clfq.data.manifest import Sample
-from clfq.data.split import assign
+from clfq.data.split import assign, notes
 
 seeds = st.integers(0, 2**31 - 1)
 class_sizes = st.lists(st.integers(1, 80), min_size=2, max_size=8)
@@ -130,6 +130,13 @@ def test_the_users_own_sets_are_kept(own, split, expected):
     assert Counter(sample.split for sample in assign(samples, split, 0)) == expected
 
 
+def test_a_split_that_groups_cannot_fill_says_so():
+    done = assign([sample._replace(group=sample.label) for sample in dataset([12, 12])], None, 0)
+    assert notes(done, None, []) == [
+        "There is no val or test set: too few images, or groups, to spare."
+    ]
+
+
 def test_five_images_and_a_class_of_one():
     done = assign(dataset([4, 1]), None, 0)
     assert Counter(sample.split for sample in done) == {"train": 3, "val": 1, "test": 1}
@@ -145,7 +152,9 @@ def test_copies_across_the_users_split_are_reported_and_exact_ones_are_not_score
     ]
     done = assign(copies.mark(samples, [("0-2", "resized")]), None, 0)
     assert [sample.split for sample in done] == ["train"] * 12 + [None, "val", "val"]
-    assert "2 pictures in more than one of your splits" in " ".join(Findings(done, []).notes())
+    assert "2 pictures in more than one of your splits (1 of them still" in " ".join(
+        Findings(done, []).notes()
+    )
 
 
 def test_a_class_whose_images_are_all_alike_is_not_one_picture():

@@ -16,6 +16,8 @@ _TUNING = {
     # glibc would hand each large tensor back to the kernel, and fault it in again at the next step.
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(512 * 2**20),
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
     "PYTORCH_ENABLE_MPS_FALLBACK": "1",
 }
 

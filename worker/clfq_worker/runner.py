@@ -79,6 +79,7 @@ class Runner:
         threading.Thread(target=_listen, args=arguments, daemon=True).start()
         for name in STEPS:
             import_module(f"clfq_worker.steps.{name}")
+        import_module("timm")
         torch.optim.Adam([torch.zeros(1)])  # the first optimiser imports a second's worth of torch
         device, kind = _device(self._slot)
         gc.freeze()

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from clfq import specs
+from clfq import values
 from clfq.cluster import keeper
 from clfq.cluster.join import Cluster
 from clfq.cluster.slots import Slot, gpus, slots
@@ -31,7 +31,7 @@ def run_workers(
     allow: Sequence[Path],
 ) -> None:
     try:
-        template = Slot(queues=list(map(specs.pool_name, queues)), allow=list(allow))
+        template = Slot(queues=list(map(values.pool_name, queues)), allow=list(allow))
     except ValueError as error:
         raise BadInput(f"--queue: {error}.") from None
     chosen = slots(gpus(), template, only=_chosen(gpu_choice), per_gpu=per_gpu)

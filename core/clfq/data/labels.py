@@ -2,12 +2,12 @@
 
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from clfq import text
-from clfq.data.layout import split_named
+from clfq.data.layout import one_spelling, split_named
 from clfq.data.manifest import Sample
 from clfq.data.tables import Rows
 from clfq.errors import BadInput
@@ -17,7 +17,9 @@ MISSING = "listed, but not found"
 _LABEL_NAME = re.compile(
     r"(label|class|category|target|y|tag|species|breed|diagnosis)(e?s)?([ _-]?name)?", re.IGNORECASE
 )
-_SPLIT_NAME = re.compile(r"split|set|subset|partition|is[ _-]?valid", re.IGNORECASE)
+_SPLIT_NAME = re.compile(
+    r"split|set|subset|partition|is[ _-]?(?P<flag>train|val|valid|test)", re.IGNORECASE
+)
 _EXTENSION = re.compile(r"\.[A-Za-z][A-Za-z0-9]{1,3}$")
 
 
@@ -119,14 +121,26 @@ class LabelsFile:
         return [unicodedata.normalize("NFC", row.cells[column]) for row in self._rows]
 
     def _split_column(self) -> tuple[int, list[str | None]] | None:
-        truth = {"true": "val", "1": "val", "false": "train", "0": "train"}
         for column, title in enumerate(self._header or []):
-            if _SPLIT_NAME.fullmatch(title):
-                flag = title.lower().startswith("is")
-                values = self._values(column)
-                splits = [truth.get(v.lower()) if flag else split_named(v) for v in values]
-                if all(split or not value for split, value in zip(splits, values, strict=True)):
-                    return column, splits
+            if not (named := _SPLIT_NAME.fullmatch(title)):
+                continue
+            values = self._values(column)
+            splits = list(map(split_named, values))
+            if flagged := named["flag"] and split_named(named["flag"]):
+                otherwise = "test" if flagged == "train" else "train"
+                meaning = dict.fromkeys(("true", "yes", "1"), flagged)
+                meaning |= dict.fromkeys(("false", "no", "0"), otherwise)
+                splits = [meaning.get(value.lower()) for value in values]
+            if title.lower() == "set" and not any(splits):  # a set of something else
+                continue
+            for row, value, split in zip(self._rows, values, splits, strict=True):
+                if value and not split:
+                    wanted = "true or false" if flagged else "train, val or test"
+                    raise BadInput(
+                        f"Line {row.line} of {self._name} has {value} in column {title}, where "
+                        f"{wanted} is expected. To have clfq split the data, rename the column."
+                    )
+            return column, splits
         return None
 
     def _label_column(self, taken: Collection[int | None]) -> int:
@@ -142,11 +156,14 @@ class LabelsFile:
         if not others:
             raise BadInput(f"{self._name} names images, but has no column of labels.")
         flags = [c for c in others if set(self._values(c)) <= {"0", "1", "0.0", "1.0", ""}]
-        several = " Multi-label data, with a column for each class, is not supported." * (
-            len(flags) > 2
-        )
         listed = text.some([self._title(column) for column in named or others], 12)
-        raise BadInput(f"Choose the label column of {self._name} with --label: {listed}.{several}")
+        if len(flags) > 1:
+            raise BadInput(
+                f"{self._name} has columns of 0 and 1: {listed}. Multi-label data is not "
+                "supported. If each image has one class, put its name in one column. To tell one "
+                "column's 0 from its 1, choose it with --label."
+            )
+        raise BadInput(f"Choose the label column of {self._name} with --label: {listed}.")
 
     def _image(self, row: Row) -> str | None:
         cell = row.cells[self._path]
@@ -178,7 +195,7 @@ class LabelsFile:
         column = self._column("--label", label) if label else self._label_column(taken)
         if not any(self._values(column)):
             raise BadInput(f"Column {self._title(column)} of {self._name} holds no labels.")
-        labels, merged = _one_spelling(self._values(column))
+        labels, merged = one_spelling(self._values(column))
         _refuse_lists(self._name, set(labels))
         groups = [""] * len(labels) if group is None else self._values(group)
 
@@ -208,17 +225,6 @@ class LabelsFile:
 
 def _shape(cell: str) -> str:
     return "file" if _EXTENSION.search(cell) else "number" if cell[-1:].isdigit() else "word"
-
-
-def _one_spelling(labels: list[str]) -> tuple[list[str], list[str]]:
-    """Yes, yes and YES become the most common of them. Single letters keep their case."""
-    counts = Counter(labels)
-    usual: dict[str, str] = {}
-    for label in sorted(counts, key=lambda label: (-counts[label], label)):
-        usual.setdefault(label.casefold() if len(label) > 1 else label, label)
-    spelt = {label: usual[label.casefold() if len(label) > 1 else label] for label in counts}
-    merged = sorted({kept for label, kept in spelt.items() if label != kept})
-    return [spelt[label] for label in labels], merged
 
 
 def _refuse_lists(name: str, labels: set[str]) -> None:

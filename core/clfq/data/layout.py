@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
 from clfq import text
@@ -14,8 +14,9 @@ MAX_CLASSES = 10_000
 Parts = tuple[str, ...]
 
 _SPLIT_NAME = re.compile(
-    r"(?:seg[ _-])?(?:(?P<train>train(?:ing)?)|(?P<val>val(?:id(?:ate|ation)?)?|dev)"
-    r"|(?P<test>test(?:ing)?))[ _-]?(?:set|data|dataset|images?|[0-9]+)?",
+    r"(?:seg[ _-])?(?:(?P<train>train(?:ing)?)"
+    r"|(?P<val>val(?:id(?:ate|ation)?)?|eval(?:uation)?|dev)"
+    r"|(?P<test>test(?:ing)?|hold[ _-]?out))[ _-]?(?:set|data|dataset|images?|v?[0-9]+)?",
     re.IGNORECASE,
 )
 _NUMBERED = re.compile(
@@ -54,6 +55,11 @@ def find_labels(paths: Sequence[str], pattern: str | None = None) -> list[Sample
     given = "train" if "train" in by_split else None
     training = by_split.pop(given)
     labels = _by_pattern(training, pattern) if pattern else _labels(_unwrapped(training))
+    labels = dict(
+        zip(
+            labels, one_spelling([name.strip() or name for name in labels.values()])[0], strict=True
+        )
+    )
     found = {path: Sample(path, label, given) for path, label in labels.items()}
     for split, parts in by_split.items():
         if split is not None:
@@ -73,9 +79,32 @@ def find_held_out(
     ]
 
 
+def one_spelling(labels: list[str]) -> tuple[list[str], list[str]]:
+    """Yes, yes and YES become the most common of them. Single letters keep their case."""
+    counts = Counter(labels)
+    usual: dict[str, str] = {}
+    for label in sorted(counts, key=lambda label: (-counts[label], label)):
+        usual.setdefault(label.casefold() if len(label) > 1 else label, label)
+    spelt = {label: usual[label.casefold() if len(label) > 1 else label] for label in counts}
+    merged = sorted({kept for label, kept in spelt.items() if label != kept})
+    return [spelt[label] for label in labels], merged
+
+
 def training_classes(samples: Sequence[Sample]) -> list[str]:
     usable = (s for s in samples if s.error is None and s.given_split in (None, "train"))
     return sorted({str(sample.label) for sample in usable}, key=text.natural)
+
+
+def deeper_folders(samples: Sequence[Sample]) -> list[str]:
+    """The folders that fill the largest class, if it has several: they may be the classes meant."""
+    label = Counter(sample.label for sample in samples if sample.label).most_common(1)[0][0]
+    parents = {
+        s.path.rpartition("/")[0]
+        for s in samples
+        if s.label == label and s.given_split in (None, "train")
+    }
+    inside = all(f"/{label}/" in f"/{parent}" for parent in parents)
+    return sorted(parents) if inside and len(parents) > 1 else []
 
 
 def check_classes(classes: Collection[str]) -> None:
@@ -133,7 +162,18 @@ def _by_split(parts: dict[str, Parts]) -> dict[str | None, dict[str, Parts]]:
             groups[split][path] = p[:depth] + p[depth + 1 :] if split else p
         if "train" in groups and not _train_is_a_class(groups):
             return groups
-    return {None: parts}
+    return _beside_classes(parts)
+
+
+def _beside_classes(parts: dict[str, Parts]) -> dict[str | None, dict[str, Parts]]:
+    """`cat/ dog/ test/` has a test set, but `control/ test/` has two classes."""
+    tops = {p[0]: split_named(p[0]) for p in parts.values() if len(p) > 1}
+    held_out = {name: split for name, split in tops.items() if split in ("val", "test")}
+    groups: dict[str | None, dict[str, Parts]] = defaultdict(dict)
+    for path, p in parts.items():
+        split = held_out.get(p[0]) if len(tops) - len(held_out) > 1 else None
+        groups[split][path] = p[1:] if split else p
+    return groups
 
 
 def _train_is_a_class(groups: dict[str | None, dict[str, Parts]]) -> bool:
@@ -141,8 +181,9 @@ def _train_is_a_class(groups: dict[str | None, dict[str, Parts]]) -> bool:
     others = [p for p in groups.get(None, {}).values() if len(p) > 1]
     if "val" in groups or "test" in groups or not others:
         return False
-    nested_alike = any(len(p) > 2 for p in others)
-    return nested_alike or all(len(p) == 1 for p in groups["train"].values())
+    theirs = {p[1] for p in others if len(p) > 2}
+    ours = {p[0] for p in groups["train"].values() if len(p) > 1}
+    return not ours or bool(theirs and len(ours & theirs) < 2)
 
 
 def _labels(parts: dict[str, Parts]) -> dict[str, str]:
@@ -154,7 +195,9 @@ def _labels(parts: dict[str, Parts]) -> dict[str, str]:
     distinct = len(set(by_name.values()))
     if 2 * len(by_name) > len(parts) and distinct <= max(2, 0.6 * len(by_name)):
         return by_name
-    return in_folders
+    # One folder of classes, beside a stray preview.jpg.
+    inner = _unwrapped({path: p for path, p in parts.items() if len(p) > 1})
+    return _labels(inner) if len(parts) > len(inner) > len(parts) / 2 else in_folders
 
 
 def _from_names(parts: dict[str, Parts]) -> dict[str, str]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from clfq.data.copies import components
 from clfq.data.manifest import SPLITS, Sample
 from clfq.errors import BadInput
-from clfq.specs import split_sizes
+from clfq.values import split_sizes
 
 DEFAULT = "70/15/15"
 _UNUSED = "unused"
@@ -24,7 +24,7 @@ def shares(samples: Sequence[Sample], split: str | None) -> dict[str, float]:
     sizes = dict(zip(SPLITS, split_sizes(split or DEFAULT), strict=True))
     total = sum(sizes.values())
     usable = [sample for sample in samples if sample.error is None]
-    own = {str(sample.given_split) for sample in usable if _held_out(sample)}
+    own = {str(sample.given_split) for sample in samples if _held_out(sample) and sample.label}
     for name in own | ({"test"} if "val" in own and split is None else set()):
         sizes[name] = 0
 
@@ -38,6 +38,21 @@ def shares(samples: Sequence[Sample], split: str | None) -> dict[str, float]:
             )
         sizes[_UNUSED] = max(0, sum(not _held_out(sample) for sample in usable) - wanted)
     return {name: size / sum(sizes.values()) for name, size in sizes.items() if size}
+
+
+def notes(samples: Sequence[Sample], split: str | None, previous: Sequence[Sample]) -> list[str]:
+    """Where the split that was made differs from the one that was asked for."""
+    made, found = {sample.split for sample in samples}, []
+    if empty := [name for name in shares(samples, split) if name not in (*made, _UNUSED)]:
+        found.append(f"There is no {' or '.join(empty)} set: too few images, or groups, to spare.")
+    if previous:
+        known = {key for s in previous if s.split for key in (s.content, s.path)}
+        used = [sample for sample in samples if sample.split]
+        kept = sum(sample.content in known or sample.path in known for sample in used)
+        found.append(
+            f"--split-from kept {kept:,} images' splits, and {len(used) - kept:,} are new."
+        )
+    return found
 
 
 def _held_out(sample: Sample) -> bool:

@@ -173,7 +173,7 @@ function admit(job)
     if state == 'failed' or state == 'cancelled' then
       local ending = state == 'failed' and 'failed' or 'was cancelled'
       return finish(job, 'failed', 'dependency_failed', 'It needs job ' .. other .. ', which '
-        .. ending .. '. Go on with: clfq retry ' .. other .. ' && clfq retry ' .. job)
+        .. ending .. '. Retry that job, and then this one.')
     end
     if state ~= 'succeeded' then pending = other end
   end

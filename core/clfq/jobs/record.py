@@ -16,6 +16,8 @@ LISTING = "listing"  # the manifest as submitted: labelled, but not yet read or 
 DATASET = "dataset"
 SPLIT_FROM = "split_from"
 REPORT = "dataset.html"
+WEIGHTS = "weights"
+PREVIEW = "preview"
 PREDICTIONS = "predictions"
 
 State = Literal["waiting", "queued", "running", "succeeded", "failed", "cancelled"]
@@ -58,7 +60,7 @@ PUBLISH = Step("publish")
 
 
 class Shard(NamedTuple):
-    """A part of a sharded step: the pack to work on, and how many images it holds."""
+    """A part of a sharded step: a pack or its pixels, and how many images it holds."""
 
     pack: str
     images: int

@@ -1,23 +1,55 @@
-"""The columns of a prediction, the same from a batch job and from the MLflow model."""
+"""From logits to probabilities, and from those to answers: the same wherever clfq predicts."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+Floats = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Calibration:
+    temperature: float = 1.0
+    # Added to the logits of a network that trained on evened classes, to bring back how rare each
+    # is. The prediction leaves it out, so that rare classes are still found.
+    prior: list[float] = field(default_factory=list)
+    # Pairs of a class and the probability from which it is predicted; the first takes precedence.
+    thresholds: list[tuple[int, float]] = field(default_factory=list)
+
+    def probabilities(self, logits: Floats) -> Floats:
+        scaled = logits.astype(np.float64) / self.temperature + (self.prior or 0)
+        weights = np.exp(scaled - scaled.max(1, keepdims=True))
+        shares: Floats = (weights / weights.sum(1, keepdims=True)).astype(np.float32)
+        return shares
+
+    def decide(self, probabilities: Floats) -> NDArray[np.int64]:
+        merit = probabilities * np.exp(-np.array(self.prior or 0.0))
+        for label, _ in self.thresholds:
+            merit[:, label] -= merit.max(1) + 1
+        chosen: NDArray[np.int64] = merit.argmax(1)
+        for label, threshold in reversed(self.thresholds):
+            chosen[probabilities[:, label] >= threshold] = label
+        return chosen
+
 
 def columns(
-    classes: Sequence[str], probabilities: NDArray[np.float32], errors: Sequence[str | None]
+    classes: Sequence[str],
+    calibration: Calibration,
+    probabilities: Floats,
+    errors: Sequence[str | None],
 ) -> dict[str, NDArray[Any]]:
     """A row with an error has None for its prediction, and NaN for its numbers."""
     failed = np.array([error is not None for error in errors], bool)
     rounded = np.where(failed[:, None], np.nan, probabilities.astype(np.float64).round(6))
-    names = np.array(classes, object)[probabilities.argmax(1)]
+    chosen = calibration.decide(probabilities)
+    names = np.array(classes, object)[chosen]
     names[failed] = None
     return {
         "prediction": names,
-        "confidence": rounded.max(1),
+        "confidence": rounded[np.arange(len(chosen)), chosen],
         **{f"p_{name}": rounded[:, number] for number, name in enumerate(classes)},
         "error": np.array(errors, object),
     }

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any, NamedTuple, Self
 
@@ -14,11 +14,14 @@ from numpy.typing import NDArray
 from torch import nn
 
 from . import BUNDLE_CONFIG, BUNDLE_WEIGHTS, check_format, inference
+from .answers import Calibration
 from .images.cnn import Cnn
 from .images.decode import Decoding, decode_all
+from .images.layers import Layers
+from .images.transfer import Transfer
 
 FORMAT = 1
-_NETWORKS = {"cnn": Cnn}
+_NETWORKS: dict[str, type[nn.Module]] = {"cnn": Cnn, "layers": Layers, "transfer": Transfer}
 _LIBRARIES = (
     "imagecodecs",
     "numpy",
@@ -37,16 +40,24 @@ class Predictions(NamedTuple):
     errors: list[str | None]
 
 
-def build(architecture: Mapping[str, Any], classes: int, device: torch.device) -> Cnn:
+def build(
+    architecture: Mapping[str, Any],
+    classes: int,
+    device: torch.device,
+    weights: bytes | None = None,
+) -> nn.Module:
+    """A new network. `weights` are a backbone's."""
     shape = {key: value for key, value in architecture.items() if key != "name"}
-    network = _NETWORKS[architecture["name"]](classes, **shape)
+    network = _NETWORKS[architecture["name"]](
+        classes, **shape, **{"weights": weights} if weights else {}
+    )
     return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
 
 
-def _libraries() -> dict[str, str]:
+def _libraries(architecture: Mapping[str, Any]) -> dict[str, str]:
     """What inference needs, without local suffixes such as +cu128 that no index knows."""
     found = {}
-    for name in _LIBRARIES:
+    for name in (*_LIBRARIES, *(("timm", "torchvision") if "library" in architecture else ())):
         with suppress(PackageNotFoundError):
             found[name] = version(name).partition("+")[0]
     return found
@@ -58,7 +69,7 @@ class Bundle:
     decoding: Decoding
     architecture: dict[str, Any]
     network: nn.Module
-    temperature: float = 1.0
+    calibration: Calibration = field(default_factory=Calibration)
 
     @classmethod
     def load(cls, files: Mapping[str, bytes], device: torch.device) -> Self:
@@ -68,7 +79,7 @@ class Bundle:
         network = build(architecture, len(classes), device)
         network.load_state_dict(safetensors.torch.load(files[BUNDLE_WEIGHTS]))
         decoding = Decoding(**config["decoding"])
-        return cls(classes, decoding, architecture, network, config["temperature"])
+        return cls(classes, decoding, architecture, network, Calibration(**config["calibration"]))
 
     def dump(self) -> dict[str, bytes]:
         config = {
@@ -76,10 +87,13 @@ class Bundle:
             "classes": self.classes,
             "decoding": asdict(self.decoding),
             "architecture": self.architecture,
-            "temperature": self.temperature,
-            "libraries": _libraries(),
+            "calibration": asdict(self.calibration),
+            "libraries": _libraries(self.architecture),
         }
-        weights = {k: v.cpu().contiguous() for k, v in self.network.state_dict().items()}
+        weights = {
+            k: v.to("cpu", copy=True, memory_format=torch.contiguous_format)
+            for k, v in self.network.state_dict().items()
+        }
         return {
             BUNDLE_CONFIG: json.dumps(config, indent=2, ensure_ascii=False).encode(),
             BUNDLE_WEIGHTS: safetensors.torch.save(weights),
@@ -96,9 +110,9 @@ class Bundle:
             part = files[start : start + step]
             decoded = decode_all(part, self.decoding, torch.get_num_threads(), tick)
             images = torch.from_numpy(decoded.pixels).to(device).permute(0, 3, 1, 2)
-            logits = inference.logits(self.network, images.__getitem__, len(part), tick)
-            found.probabilities[start : start + step] = (
-                (logits / self.temperature).softmax(1).numpy()
+            logits = inference.outputs(self.network, images.__getitem__, len(part), tick)
+            found.probabilities[start : start + step] = self.calibration.probabilities(
+                logits.numpy()
             )
             found.errors.extend(decoded.errors)
         found.probabilities[[error is not None for error in found.errors]] = np.nan

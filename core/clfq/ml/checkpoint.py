@@ -20,6 +20,7 @@ def snapshot(trainer: Trainer, **notes: Any) -> dict[str, Tensor]:
     tensors = {
         "state": torch.frombuffer(bytearray(json.dumps(state).encode()), dtype=torch.uint8),
         "sums": trainer.sums,
+        "belief": trainer.belief,
         **{f"network/{name}": value for name, value in trainer.network.state_dict().items()},
         **{f"best/{name}": value for name, value in trainer.best.items()},
     }
@@ -34,17 +35,27 @@ def dump(tensors: dict[str, Tensor]) -> bytes:
     return safetensors.torch.save(tensors)
 
 
-def restore(trainer: Trainer, data: bytes) -> dict[str, Any]:
-    """Put the trainer where the checkpoint was taken. Returns the snapshot's notes."""
+def load(data: bytes) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """A snapshot, and the notes that were taken with it."""
     tensors = safetensors.torch.load(data)
-    state = json.loads(tensors["state"].numpy().tobytes())
+    state = _state(tensors)
     check_format("The checkpoint", state["format"], FORMAT)
+    return tensors, state["notes"]
+
+
+def _state(tensors: dict[str, Tensor]) -> Any:
+    return json.loads(tensors["state"].numpy().tobytes())
+
+
+def restore(trainer: Trainer, tensors: dict[str, Tensor]) -> None:
+    """Put the trainer where the snapshot was taken."""
 
     def under(prefix: str) -> dict[str, Tensor]:
         return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
 
-    trainer.position = Position(**state["position"])
+    trainer.position = Position(**_state(tensors)["position"])
     trainer.sums.copy_(tensors["sums"])
+    trainer.belief.copy_(tensors["belief"])
     trainer.network.load_state_dict(under("network/"))
     trainer.best = under("best/")
     for number, optimiser in enumerate(trainer.optimisers):
@@ -57,4 +68,3 @@ def restore(trainer: Trainer, data: bytes) -> dict[str, Any]:
                 value = torch.empty_like(weight).copy_(value)
             entries.setdefault(int(index), {})[key] = value
         optimiser.load_state_dict(optimiser.state_dict() | {"state": entries})
-    return dict(state["notes"])

@@ -13,14 +13,15 @@ _GPU_VALUES = 2**25
 
 @torch.inference_mode()
 @torch.backends.cudnn.flags(enabled=True, allow_tf32=False)  # so a GPU agrees with a CPU
-def logits(
-    network: nn.Module,
+def outputs(
+    network: Callable[[Tensor], Tensor],
     inputs: Callable[[Tensor], Tensor],
     count: int,
     tick: Callable[[], None] = lambda: None,
 ) -> Tensor:
-    """The logits, on the CPU, of `inputs(index)` for each index below `count`."""
-    network.eval()
+    """The outputs, on the CPU, for `inputs(index)` of each index below `count`."""
+    if isinstance(network, nn.Module):
+        network.eval()
     first = inputs(torch.arange(1))
     batch_size = max(1, (_CPU_VALUES if first.is_cpu else _GPU_VALUES) // first.numel())
     found, done = [], 0

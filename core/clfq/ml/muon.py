@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from .devices import fast_dtype
 
@@ -28,7 +28,7 @@ class Muon(torch.optim.Optimizer):
     """For filters that batch norm follows. It holds their norm fixed, in place of weight decay."""
 
     def __init__(self, filters: Iterable[Tensor], lr: float) -> None:
-        super().__init__(filters, {"lr": lr})
+        super().__init__(filters, {"lr": lr * _RATE_PER_ADAM_RATE})
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -40,9 +40,3 @@ class Muon(torch.optim.Optimizer):
                 ahead = weight.grad.add(momentum, alpha=_MOMENTUM).permute(0, 2, 3, 1)
                 update = _orthogonalised(ahead.flatten(1)).view(ahead.shape).permute(0, 3, 1, 2)
                 weight.mul_(len(weight) ** 0.5 / weight.norm()).sub_(update, alpha=group["lr"])
-
-
-def muon_and_adam(network: nn.Module, lr: float) -> list[torch.optim.Optimizer]:
-    filters = [weight for weight in network.parameters() if weight.ndim == 4]
-    others = [weight for weight in network.parameters() if weight.ndim < 4]
-    return [Muon(filters, lr * _RATE_PER_ADAM_RATE), torch.optim.Adam(others, lr, fused=True)]

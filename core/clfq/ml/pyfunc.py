@@ -42,7 +42,9 @@ class Classifier:
             found = self._bundle.predict(files)
             probabilities[start : start + len(files)] = found.probabilities
             errors += [ours or theirs for ours, theirs in zip(problems, found.errors, strict=True)]
-        columns = answers.columns(self._bundle.classes, probabilities, errors)
+        columns = answers.columns(
+            self._bundle.classes, self._bundle.calibration, probabilities, errors
+        )
         return pd.DataFrame(columns, index=model_input.index)
 
     def _read(self, image: object) -> tuple[bytes, str | None]:

@@ -1,59 +1,68 @@
-"""A recipe, which is every setting of one training, and the way from it to a scored bundle."""
+"""A recipe: every setting of one run of the trainer."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 import torch
+from torch import nn
 
-from . import inference
-from .bundle import Bundle, build
-from .images import cnn
-from .images.examples import ImageExamples
-from .muon import muon_and_adam
-from .scores import fit_temperature, score
-from .training import Schedule, Trainer
+from .images.augment import PRESETS, Augment
+from .muon import Muon
 
 
 @dataclass(frozen=True)
 class Recipe:
-    architecture: dict[str, Any]
     epochs: int
     batch_size: int
     lr: float
-    seed: int = 0
+    optimizer: str = "adam"
+    epsilon: float = 1e-8
+    weight_decay: float = 0
+    schedule: str = "linear"
+    label_smoothing: float = 0
+    augment: Augment = field(default_factory=Augment)
+    balance: bool = True
+    metric: str = "loss"
     patience: int | None = None
+    seed: int = 0
 
     @classmethod
-    def suited(cls, size: int, images: int, classes: int, **chosen: Any) -> Self:
-        """The defaults for so many training images, under whichever `chosen` are not None."""
-        default = cls(
-            architecture={"name": "cnn"} | cnn.suited_shape(size, images, classes),
-            epochs=cnn.suited_epochs(images),
-            batch_size=cnn.suited_batch_size(images),
-            lr=cnn.LEARNING_RATE,
-        )
-        return replace(default, **{name: v for name, v in chosen.items() if v is not None})
+    def load(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(**{**stored, "augment": Augment(**stored["augment"])})
 
-    def trainer(self, splits: Mapping[str, ImageExamples], classes: int) -> Trainer:
-        torch.manual_seed(self.seed)
-        train = splits["train"]
-        network = build(self.architecture, classes, train.device)
-        network.standardise(train.sample())
-        schedule = Schedule(self.epochs, self.batch_size, self.seed, self.patience)
-        return Trainer(network, muon_and_adam(network, self.lr), train, splits.get("val"), schedule)
+    def under(self, options: Mapping[str, Any]) -> Self:
+        """This recipe, except where a user's options are not None."""
+        given = {name: value for name, value in options.items() if value is not None}
 
+        def among(kind: Any) -> dict[str, Any]:
+            return {f.name: given[f.name] for f in fields(kind) if f.name in given}
 
-def calibrate_and_score(
-    bundle: Bundle, splits: Mapping[str, ImageExamples], tick: Callable[[], None] = lambda: None
-) -> dict[str, float]:
-    """Fit the bundle's temperature on val, then score it on val and test."""
-    metrics: dict[str, float] = {}
-    for name in ("val", "test"):
-        if examples := splits.get(name):
-            logits = inference.logits(bundle.network, examples.plain, len(examples.labels), tick)
-            if name == "val":
-                bundle.temperature = fit_temperature(logits, examples.labels)
-            scores = score(logits / bundle.temperature, examples.labels)
-            metrics |= {f"{name}_{metric}": value for metric, value in scores.items()}
-    return metrics
+        preset = PRESETS[given["augment"]] if "augment" in given else self.augment
+        grow = self.augment.grow and preset != Augment()
+        changes = among(Recipe)
+        changes["augment"] = replace(preset, grow=grow, **among(Augment))
+        return replace(self, **changes)
+
+    def rate(self, progress: float) -> float:
+        """The share of the peak learning rate. `linear` is a short rise, then a straight fall."""
+        return 1 if self.schedule == "constant" else min(progress / 0.05, (1 - progress) / 0.95)
+
+    def optimisers(self, network: nn.Module) -> list[torch.optim.Optimizer]:
+        weights = [weight for weight in network.parameters() if weight.requires_grad]
+        filters = [w for w in weights if w.ndim == 4 and self.optimizer == "muon"]
+        others = [w for w in weights if w.ndim != 4 or self.optimizer != "muon"]
+        groups = [
+            {"params": [w for w in others if w.ndim > 1], "weight_decay": self.weight_decay},
+            {"params": [w for w in others if w.ndim <= 1], "weight_decay": 0},
+        ]
+        optimiser: torch.optim.Optimizer
+        if self.optimizer == "sgd":
+            optimiser = torch.optim.SGD(groups, self.lr, momentum=0.9, nesterov=True)
+        elif self.optimizer == "rmsprop":
+            optimiser = torch.optim.RMSprop(
+                groups, self.lr, alpha=0.9, eps=self.epsilon, foreach=True
+            )
+        else:
+            optimiser = torch.optim.AdamW(groups, self.lr, eps=self.epsilon, fused=True)
+        return [optimiser, Muon(filters, self.lr)] if filters else [optimiser]

@@ -1,25 +1,52 @@
-"""Scoring a model's logits against the labels."""
+"""Scoring predictions against labels."""
 
-import torch
-from torch import Tensor
-from torch.nn import functional
+from dataclasses import dataclass
+from functools import cached_property
 
+import numpy as np
+from numpy.typing import NDArray
 
-def score(logits: Tensor, labels: Tensor) -> dict[str, float]:
-    return {
-        "accuracy": (logits.argmax(1) == labels).double().mean().item(),
-        "log_loss": functional.cross_entropy(logits.double(), labels).item(),
-    }
+Labels = NDArray[np.int64]
 
 
-def fit_temperature(logits: Tensor, labels: Tensor) -> float:
-    """The divisor of the logits that makes the probabilities honest on these held-out examples.
+@dataclass(frozen=True)
+class Scores:
+    labels: Labels
+    predictions: Labels
+    probabilities: NDArray[np.float32]
 
-    The labels are smoothed as Platt did, so a few right answers are no proof of certainty.
-    """
-    smoothing = 2 / (len(labels) + 2)
-    candidates = torch.logspace(-1, 1, 81).tolist()
-    losses = [
-        functional.cross_entropy(logits / t, labels, label_smoothing=smoothing) for t in candidates
-    ]
-    return round(float(candidates[int(torch.stack(losses).argmin())]), 4)
+    def _count(self, classes: Labels) -> Labels:
+        return np.bincount(classes, minlength=self.probabilities.shape[1])
+
+    @cached_property
+    def support(self) -> Labels:
+        return self._count(self.labels)
+
+    @cached_property
+    def per_class(self) -> dict[str, NDArray[np.float64]]:
+        """NaN where a class has no examples, or was never predicted."""
+        right = self._count(self.labels[self.labels == self.predictions])
+        predicted = self._count(self.predictions)
+        with np.errstate(invalid="ignore"):
+            f1 = np.where(self.support, 2 * right / (self.support + predicted), np.nan)
+            return {"precision": right / predicted, "recall": right / self.support, "f1": f1}
+
+    @property
+    def belief(self) -> NDArray[np.float32]:
+        """The probability given to each example's own label."""
+        return self.probabilities[np.arange(len(self.labels)), self.labels]
+
+    def summary(self) -> dict[str, float]:
+        return {
+            "accuracy": float(np.mean(self.labels == self.predictions)),
+            "balanced_accuracy": float(np.nanmean(self.per_class["recall"])),
+            "macro_f1": float(np.nanmean(self.per_class["f1"])),
+            "log_loss": float(-np.log(self.belief.clip(1e-30).astype(np.float64)).mean()),
+        }
+
+    def interval(self) -> tuple[float, float]:
+        """Wilson's 95% interval for the accuracy."""
+        count, share, z = len(self.labels), self.summary()["accuracy"], 1.96
+        half = z * (share * (1 - share) / count + z**2 / (4 * count**2)) ** 0.5
+        middle, weight = share + z**2 / (2 * count), 1 + z**2 / count
+        return (middle - half) / weight, min(1, (middle + half) / weight)

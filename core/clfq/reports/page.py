@@ -11,9 +11,9 @@ from PIL import Image
 from clfq import text
 
 
-def data_uri(image: Image.Image) -> str:
+def data_uri(image: Image.Image, *, exact: bool = False) -> str:
     """Photos as JPEG, to keep the page small; tiny images exactly."""
-    kind, file = "png" if max(image.size) <= 64 else "jpeg", io.BytesIO()
+    kind, file = "png" if exact or max(image.size) <= 64 else "jpeg", io.BytesIO()
     image.save(file, kind, quality=85, subsampling=0)
     return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
 

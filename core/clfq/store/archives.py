@@ -16,7 +16,7 @@ from typing import IO
 from clfq import text
 from clfq.errors import BadInput
 from clfq.reporter import Reporter
-from clfq.store.sources import MAX_FILE_BYTES, File, Source, as_text, fingerprint, is_wanted
+from clfq.store.sources import MAX_FILE_BYTES, File, Source, as_text, fingerprint
 
 MAX_UNPACKED_BYTES = 10**12
 MAX_GROWTH = 1000  # times the archive's size; under 1 GB, any growth is allowed
@@ -73,7 +73,7 @@ class Archive(Source):
             for name, size, opened in self._members():
                 parts = [p for p in re.split(r"[/\\]", name) if p not in ("", ".", "..")]
                 path = "/".join(parts)
-                if not name.endswith("/") and is_wanted(parts):
+                if not name.endswith("/") and self._wants(path):
                     files[path] = self._spooled(path, size, opened)
         except (*_DAMAGE, NotImplementedError, KeyError) as error:
             if getattr(error, "errno", None):  # ours, such as a full disk

@@ -22,6 +22,9 @@ from clfq.store.remote import Remote
 _IMAGE = re.compile(
     r"\.(avif|bmp|gif|hei[cf]|jfif|jp2|jpe?g|jpe|mpo|p[bgnp]m|png|tiff?|webp)$", re.I
 )
+_PAPERWORK = re.compile(
+    r"^(licen[cs]e|readme)|\.(db|ini|md|json|xml|ya?ml|html?|py|ipynb|log)$", re.I
+)
 MAX_FILE_BYTES = 2**30
 
 
@@ -43,15 +46,6 @@ def is_image(name: str) -> bool:
     return bool(_IMAGE.search(name))
 
 
-def is_wanted(parts: Sequence[str]) -> bool:
-    """Whether the file at this path is an image or may be a labels file."""
-    return (
-        bool(parts)
-        and (is_image(parts[-1]) or is_table(parts[-1]))
-        and not any(map(_is_clutter, parts))
-    )
-
-
 def fingerprint(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
@@ -59,10 +53,21 @@ def fingerprint(data: bytes) -> str:
 class Source(ABC):
     name: str  # as the user wrote it
     root: str  # as any machine that shares it would
+    ignored: list[str]  # after `files`: what might be an image, but is not named as one
+
+    def _wants(self, path: str) -> bool:
+        """Whether this is an image, or may be a labels file."""
+        name = path.rpartition("/")[2]
+        if not name or any(map(_is_clutter, path.split("/"))):
+            return False
+        wanted = is_image(name) or is_table(name)
+        if not wanted and not _PAPERWORK.search(name):
+            self.ignored.append(path)
+        return wanted
 
     def files(self, reporter: Reporter) -> list[File]:
         """Every image and table, in natural order."""
-        found = []
+        found, self.ignored = [], []
         for file in self._list():
             too_large = file.size > MAX_FILE_BYTES
             found.append(file._replace(error="the file is over 1 GiB") if too_large else file)
@@ -117,7 +122,7 @@ class Folder(Source):
                 continue
             if stat.S_ISDIR(status.st_mode):
                 yield from self._walk(entry.path, f"{path}/", above | {real})
-            elif stat.S_ISREG(status.st_mode) and is_wanted([entry.name]):
+            elif stat.S_ISREG(status.st_mode) and self._wants(path):
                 yield File(path, entry.path, status.st_size, _stamp(status))
 
     def identify(self, files: Sequence[File], reporter: Reporter) -> list[File]:
@@ -181,7 +186,7 @@ class Bucket(Source):
 
     def _list(self) -> Iterator[File]:
         for path, size, etag in self._remote.objects():
-            if is_wanted(path.split("/")):
+            if self._wants(path):
                 yield File(path, f"{self.name}/{path}", size, etag)
 
     def identify(self, files: Sequence[File], reporter: Reporter) -> list[File]:

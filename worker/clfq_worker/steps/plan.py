@@ -1,16 +1,18 @@
-"""Settle how the images are decoded, and find the packs whose pixels the store lacks."""
+"""Settle the model and the decoding, and find the packs whose pixels the store lacks."""
 
 import statistics
 from contextlib import suppress
 from dataclasses import asdict, replace
 
-from clfq import text
+from clfq import text, weights
 from clfq.data.manifest import Manifest
-from clfq.jobs.record import DATASET, LISTING, Outcome
-from clfq.ml.images import cnn
+from clfq.jobs.record import DATASET, LISTING, WEIGHTS, Outcome
+from clfq.ml import auto
+from clfq.ml.images import backbones, cnn
 from clfq.ml.images.decode import Decoding
 from clfq.ml.images.formats import open_image
-from clfq.specs import DECODING
+from clfq.reporter import Reporter
+from clfq.specs import DECODING, OWN_MODELS
 from clfq.store.packs import Pack
 from clfq_worker import pixels
 from clfq_worker.context import Context
@@ -24,7 +26,10 @@ def run(context: Context) -> Outcome:
         packs = [pack for pack, _ in manifest.packs]
         store.keep([source, *packs, *filter(None, (Pack.load(store, p).data for p in packs))])
 
-    size = job.spec["size"] or manifest.size or _suited_size(context, manifest)
+    model, size = _choose(context, manifest)
+    digest = job.inputs.get(WEIGHTS)
+    if job.kind == "train" and model not in OWN_MODELS and not (digest or job.spec["from_scratch"]):
+        digest = weights.published(store, model, Reporter())
     decoding = replace(Decoding(**{name: job.spec[name] for name in DECODING}), size=size)
     shards = pixels.lacking(store, manifest, decoding)
     images = sum(shard.images for shard in shards)
@@ -32,16 +37,35 @@ def run(context: Context) -> Outcome:
         f"{text.count(images, 'image')} to decode at {size}x{size}; "
         f"{sum(count for _, count in manifest.packs) - images:,} already cached"
     )
-    output = {"source": source, "decoding": asdict(decoding), "params": {"size": size}}
-    return Outcome(output=output, shards=shards)
+    output = {"source": source, "decoding": asdict(decoding), "model": model, "weights": digest}
+    params = {"size": size} | ({"network": model} if job.kind == "train" else {})
+    return Outcome(output=output | {"params": params}, shards=shards)
 
 
-def _suited_size(context: Context, manifest: Manifest) -> int:
+def _choose(context: Context, manifest: Manifest) -> tuple[str, int]:
+    """The model and the size. A preprocess job takes the size that a default training would."""
+    spec = context.job.spec
+    model, size = spec.get("model", "auto"), spec["size"]
+    if model not in ("auto", *OWN_MODELS):
+        backbone = backbones.find(model)
+        return backbone.model, size or backbone.size
+    side = _typical_side(context, manifest)
+    if (
+        model == "auto"
+        and not spec.get("from_scratch")
+        and (side > auto.TINY_SIDE or spec.get("tune"))
+    ):
+        choice = auto.backbone(spec.get("effort", "normal"), context.device.type != "cpu")
+        return choice.model, size or choice.size
+    return "cnn" if model == "auto" else model, size or cnn.suited_size(side, len(manifest.samples))
+
+
+def _typical_side(context: Context, manifest: Manifest) -> float:
     """Packs follow their files' hashes, so the start of a large one is a fair sample."""
     pack, _ = max(manifest.packs, key=lambda entry: entry[1])
-    sides = []
+    sides: list[float] = []
     for data in context.pack_files(pack, range(64)):
         with suppress(Exception):  # decoding names the files that cannot be read
             width, height = open_image(data).size
             sides.append((width * height) ** 0.5)
-    return cnn.suited_size(statistics.median(sides or [256]), len(manifest.samples))
+    return statistics.median(sides or [256])

@@ -50,6 +50,7 @@ def run(context: Context) -> Outcome:
     report = DatasetReport(job.spec["data"], dataset, findings, decoding, shapes, pictures)
     files = {DATASET: dataset.dump(), REPORT: report.render().encode()}
     stored = {name: store.put(data, cache=True) for name, data in files.items()}
+    asked_to_keep = [] if job.needs.get(SPLIT_FROM) == job.needs.get(DATASET) else previous
     result = {
         "classes": classes,
         "counts": dataset.counts(),
@@ -58,7 +59,7 @@ def run(context: Context) -> Outcome:
         "decoded": sum(output["images"] for output in context.outputs("decode")),
         "duplicates": len(findings.copies),
         "label_conflicts": len(findings.conflicts),
-        "notes": findings.notes(),
+        "notes": findings.notes() + split.notes(samples, job.spec["split"], asked_to_keep),
     }
     return Outcome(
         output={"params": {"dataset_digest": stored[DATASET]}}, files=stored, result=result

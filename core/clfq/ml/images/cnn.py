@@ -1,4 +1,4 @@
-"""`cnn`: a small residual network, trained from scratch, and the settings that suit a dataset."""
+"""`cnn`: a small residual network, trained from scratch, in a shape that suits the data."""
 
 import math
 from collections.abc import Sequence
@@ -7,24 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .augment import Augment
-
-AUGMENT = Augment(zoom=0.2, shift=0.1, turn=0.2)
-LEARNING_RATE = 0.003
-
 
 def suited_size(typical_side: float, images: int) -> int:
     """Few images cannot teach fine detail, and enlarging small ones adds nothing."""
     most = 96 if images < 20_000 else 128
     return max(16, min(most, 8 * math.ceil(typical_side / 8)))
-
-
-def suited_epochs(images: int) -> int:
-    return min(60, max(20, round(30_000 / images)))
-
-
-def suited_batch_size(images: int) -> int:
-    return 32 if images < 1000 else 64 if images < 20_000 else 256
 
 
 def suited_shape(size: int, images: int, classes: int) -> dict[str, Any]:
@@ -64,8 +51,9 @@ class Cnn(nn.Module):
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, classes: int, stride: int, widths: Sequence[int]) -> None:
+    def __init__(self, classes: int, stride: int, widths: Sequence[int], mirror: bool) -> None:
         super().__init__()
+        self._mirror = mirror
         self.register_buffer("mean", torch.zeros(3, 1, 1))
         self.register_buffer("deviation", torch.ones(()))
         stem = _unit(nn.Conv2d(3, widths[0], stride + 2, stride, padding=1, bias=False))
@@ -82,8 +70,9 @@ class Cnn(nn.Module):
 
     def forward(self, images: Tensor, mirrored: Tensor | None = None) -> Tensor:
         if mirrored is None:
-            no = torch.zeros(len(images), device=images.device)
-            return (self.forward(images, no) + self.forward(images.flip(3), no + 1)) / 2
+            mirrored = torch.zeros(len(images), device=images.device)
+            if self._mirror:
+                return (self(images, mirrored) + self(images.flip(3), mirrored + 1)) / 2  # type: ignore[no-any-return]
         images = ((images - self.mean) / self.deviation).contiguous(
             memory_format=torch.channels_last
         )

@@ -51,8 +51,9 @@ class Decoded(NamedTuple):
 
 def suited_levels(extremes: Iterable[Sequence[float]]) -> Levels:
     """One scale for a dataset's deep images. Its ends are round, so new images seldom move them."""
-    lows, highs = zip(*extremes, strict=True)
-    low, high = min(lows), max(highs)
+    lows, highs = map(sorted, zip(*extremes, strict=True))
+    strays = len(lows) // 200  # a few files in other units must not flatten the rest
+    low, high = lows[strays], highs[-1 - strays]
     step = 2.0 ** math.ceil(math.log2(((high - low) or abs(high) or 1) / 8))
     black = step * math.floor(low / step)
     return [black, max(step * math.ceil(high / step), black + step)]

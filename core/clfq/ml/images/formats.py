@@ -124,6 +124,18 @@ def _from_image(
     return Picture(image, (left, top, left + width, top + height), shape)
 
 
+def _extremes(values: NDArray[Any]) -> tuple[float, float]:
+    """The range of the values, less hot or dead pixels and those that stand for no data."""
+    step = int((values.size / 250_000) ** 0.5) + 1
+    sample = values[::step, ::step].ravel()
+    sample = sample[np.abs(sample) < 1e30] if sample.dtype.kind == "f" else sample
+    if not sample.size:
+        return 0.0, 0.0
+    strays = -(-sample.size // 2000) if sample.size >= 64 else 0
+    ordered = np.partition(sample, [strays, sample.size - 1 - strays])
+    return float(ordered[strays]), float(ordered[-1 - strays])
+
+
 def _from_values(values: NDArray[Any], levels: Levels | None, orientation: int) -> Picture:
     """From grey or RGB of any depth, with or without alpha."""
     if values.dtype == np.uint8:
@@ -133,19 +145,13 @@ def _from_values(values: NDArray[Any], levels: Levels | None, orientation: int) 
     values = np.atleast_3d(values)
     colours = values.shape[2] - (values.shape[2] in (2, 4))
     colour, alpha = values[..., :colours], values[..., colours:]
-    finite = colour[np.isfinite(colour)] if colour.dtype.kind == "f" else colour
-    extremes = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+    extremes = _extremes(colour)
 
     def eight_bits(part: NDArray[Any], black: float, white: float) -> NDArray[np.uint8]:
-        scaled = part.astype(np.float32)
+        scaled: NDArray[np.float32] = part.astype(np.float32).clip(black, white)
         scaled -= black
         scaled *= 255 / (white - black)
-        return (
-            np.nan_to_num(scaled, copy=False)
-            .clip(0, 255, out=scaled)
-            .round(out=scaled)
-            .astype(np.uint8)
-        )
+        return np.nan_to_num(scaled, copy=False).round(out=scaled).astype(np.uint8)
 
     channels = np.dstack([eight_bits(colour, *(levels or (0, full))), eight_bits(alpha, 0, full)])
     image = Image.fromarray(channels[..., 0] if channels.shape[2] == 1 else channels)

@@ -1,0 +1,58 @@
+"""Fitting a model's calibration on validation examples."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .answers import Calibration
+
+
+def best_temperature(
+    logits: Tensor, labels: Tensor, weights: Tensor | None = None, prior: Tensor | float = 0
+) -> tuple[float, float]:
+    """The divisor of the logits with the least loss, and that loss, with `weights` by class.
+
+    The labels are smoothed as Platt did, so a few right answers are no proof of certainty.
+    """
+    smoothing = 2 / (len(labels) + 2)
+    shares = None if weights is None else weights[labels] / weights[labels].mean()
+
+    def loss(log_temperature: float) -> float:
+        scaled = logits / 10**log_temperature + prior
+        losses = functional.cross_entropy(
+            scaled, labels, reduction="none", label_smoothing=smoothing
+        )
+        return float((losses if shares is None else losses * shares).mean())
+
+    low, high = -1.3, 1.3
+    while high - low > 0.01:  # the loss has one minimum
+        middle = (low + high) / 2
+        low, high = (low, middle) if loss(middle - 0.002) < loss(middle + 0.002) else (middle, high)
+    return round(float(10**low), 4), loss(low)
+
+
+def fit(
+    logits: Tensor, labels: Tensor, rarity: Tensor | None, recalls: Mapping[int, float]
+) -> Calibration:
+    """`rarity` is the log of each class's true share over its share in training, if any."""
+    # A network that has learnt its few rare images by heart already leans to the common classes.
+    priors = [torch.zeros(())] if rarity is None else [rarity * k / 4 for k in range(5)]
+    fits = [best_temperature(logits, labels, prior=prior) for prior in priors]
+    best = min(range(len(fits)), key=lambda number: fits[number][1])
+    calibration = Calibration(fits[best][0], priors[best].tolist() if best else [])
+
+    probabilities, thresholds = calibration.probabilities(logits.numpy()), []
+    unclaimed = np.ones(len(labels), bool)
+    for label, recall in recalls.items():
+        column = np.where(unclaimed, probabilities[:, label], 0).astype(np.float64)
+        own = np.sort(column[labels.numpy() == label])
+        lowest = own[int(len(own) * (1 - recall) + 1e-9)]
+        # Halfway down to the next example, so that new ones a little lower are still caught.
+        threshold = float((lowest + column[column < lowest].max(initial=0)) / 2)
+        thresholds.append((label, threshold))
+        unclaimed &= column < threshold
+    return replace(calibration, thresholds=thresholds)

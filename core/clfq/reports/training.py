@@ -1,0 +1,113 @@
+"""The training report: how good the model is, where it goes wrong, and why."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from markupsafe import Markup
+from numpy.typing import NDArray
+from PIL import Image
+
+from clfq import text
+from clfq.data.manifest import Sample
+from clfq.ml.scores import Scores
+from clfq.reports import plots
+from clfq.reports.page import data_uri, render
+
+REPORT = "report.html"
+_TABLE_ROWS = 25  # the other classes are behind a click
+
+
+class Exhibit(NamedTuple):
+    sample: Sample
+    predicted: str
+    confidence: float | None
+    pixels: NDArray[np.uint8]
+    heat: NDArray[np.float32]
+
+    @property
+    def uris(self) -> list[str]:
+        """The image, and the image in grey, glowing where the evidence lies."""
+        heat = self.heat[..., None]
+        fire = (heat * np.array([3, 2, 1]) - np.array([0.3, 0.9, 0.8])).clip(0, 1)
+        glow = 0.4 * self.pixels.mean(2, keepdims=True) + 165 * fire
+        images = [
+            Image.fromarray(array.clip(0, 255).astype(np.uint8)) for array in (self.pixels, glow)
+        ]
+        for image in images:
+            image.thumbnail((192, 192))
+        return list(map(data_uri, images))
+
+
+def per_class(scores: Scores, classes: Sequence[str]) -> dict[str, dict[str, float | None]]:
+    """None where there is nothing to divide by."""
+    return {
+        name: {
+            **{k: None if np.isnan(v[n]) else float(v[n]) for k, v in scores.per_class.items()},
+            "support": int(scores.support[n]),
+        }
+        for n, name in enumerate(classes)
+    }
+
+
+def overfitting(curves: Sequence[Mapping[str, float]], best_epoch: int) -> str | None:
+    last = curves[-1]
+    if "val/accuracy" not in last or last["train/accuracy"] - last["val/accuracy"] < 0.15:
+        return None
+    kept = f"Epoch {best_epoch} was kept. " if 0 < best_epoch < len(curves) else ""
+    return (
+        f"It overfits: by the last epoch it is right on {last['train/accuracy']:.0%} of the images "
+        f"that it trains on, but {last['val/accuracy']:.0%} of the validation images. {kept}"
+        "More images, --augment strong or a pretrained --model would help."
+    )
+
+
+@dataclass
+class TrainingReport:
+    name: str
+    model: str
+    classes: Sequence[str]
+    curves: Sequence[Mapping[str, float]]
+    best_epoch: int
+    split: str | None  # the one that `scores` are of
+    scores: Scores | None
+    notes: Sequence[str]
+    mistakes: Sequence[Exhibit]
+    doubted: Sequence[Exhibit]
+
+    def files(self) -> dict[str, bytes]:
+        drawn = {
+            what: plots.curve(self.curves, what, self.best_epoch) for what in ("loss", "accuracy")
+        }
+        facts: dict[str, object] = {}
+        if scores := self.scores:
+            drawn |= {"confusion": plots.confusion(scores, self.classes)}
+            drawn |= {"calibration": plots.calibration(scores)}
+            facts = self._facts(scores)
+        trusted = {name: Markup(svg) for name, svg in drawn.items()}  # escaped when they were drawn
+        page = render("training.html", report=self, plots=trusted, facts=facts, rows=_TABLE_ROWS)
+        return {REPORT: page.encode()} | {
+            f"{name}.svg": svg.encode() for name, svg in drawn.items()
+        }
+
+    def _facts(self, scores: Scores) -> dict[str, object]:
+        table = per_class(scores, self.classes)
+        wrong = scores.labels != scores.predictions
+        pairs = Counter(
+            zip(scores.labels[wrong].tolist(), scores.predictions[wrong].tolist(), strict=True)
+        )
+        bands = plots.reliability(scores)
+        return scores.summary() | {
+            "images": text.count(len(scores.labels), f"{self.split} image"),
+            "interval": scores.interval(),
+            "baseline": scores.support.max() / len(scores.labels),
+            "majority": self.classes[int(scores.support.argmax())],
+            "table": sorted(table.items(), key=lambda row: (row[1]["f1"] is None, row[1]["f1"])),
+            "confusions": [
+                (self.classes[a], self.classes[b], n) for (a, b), n in pairs.most_common(10)
+            ],
+            "errors": int(wrong.sum()),
+            "gap": sum(abs(said - was) * size for said, was, size in bands) / len(scores.labels),
+        }

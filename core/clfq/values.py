@@ -1,0 +1,79 @@
+"""Option values as users type them. Each parser raises ValueError with what to type instead."""
+
+import re
+import unicodedata
+from pathlib import PurePath
+from typing import Any
+
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def seconds(value: str | float) -> float:
+    """A length of time such as 90, `45m` or `7d`."""
+    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smhdw]?)", str(value).strip().lower())
+    if not match:
+        raise ValueError("give a time such as 90s, 45m, 12h or 7d")
+    return float(match[1]) * _SECONDS[match[2]]
+
+
+def job_id(value: str | int) -> int:
+    """A job written as `12` or `job:12`."""
+    match = re.fullmatch(r"(?:job:)?([0-9]{1,12})", str(value).strip())
+    if not match:
+        raise ValueError("give a job's number, such as 12; `clfq jobs` lists them")
+    return int(match[1])
+
+
+def pool_name(value: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", value):
+        raise ValueError("a queue's name has only letters, digits, - and _")
+    return value
+
+
+def split_sizes(value: str) -> tuple[float, float, float]:
+    """The three numbers of `70/15/15`. A test share that is left out is zero."""
+    parts = re.split(r"\s*[/,:]\s*", value.strip().replace("%", ""))
+    numbers = all(re.fullmatch(r"[0-9]{0,9}\.?[0-9]{1,9}", part) for part in parts)
+    if not numbers or len(parts) not in (2, 3):
+        raise ValueError("give train/val/test as shares (70/15/15) or counts (2000/500/500)")
+    train, val, test = map(float, [*parts, "0"][:3])
+    if train == 0:
+        raise ValueError("the training part cannot be zero")
+    return train, val, test
+
+
+def split(value: str) -> str:
+    split_sizes(value)
+    return value
+
+
+def recalls(value: Any) -> Any:
+    """From `scratch=0.98`, or a list of such."""
+    if isinstance(value, dict):
+        return value
+    pairs = [str(entry).rpartition("=") for entry in many(value)]
+    if not all(name for name, _, _ in pairs):
+        raise ValueError("give a class and the share of it to find, such as scratch=0.98")
+    return {unicodedata.normalize("NFC", name): share for name, _, share in pairs}
+
+
+def pattern(value: str) -> str:
+    try:
+        re.compile(value)
+    except re.error as error:
+        raise ValueError(f"that is not a regular expression ({error})") from None
+    return value
+
+
+def frame(value: Any) -> int | str:
+    if not re.fullmatch(r"max|[0-9]{1,6}", str(value)):
+        raise ValueError("give a frame's number, counted from 0, or max")
+    return value if value == "max" else int(value)
+
+
+def as_text(value: Any) -> Any:
+    return str(value) if isinstance(value, PurePath | int) else value
+
+
+def many(value: Any) -> Any:
+    return [value] if isinstance(value, str | int) else value
