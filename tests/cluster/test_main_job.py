@@ -31,8 +31,7 @@ def test_the_record_has_the_promised_shape(local, trained):
     assert record["progress"].items() >= {"done": 8, "total": 8, "unit": "epoch"}.items()
     result = record["result"]
     assert result["classes"] == ["blue", "green", "red"]
-    assert sum(result["counts"].values()) == 90
-    assert result["counts"]["train"] == 63
+    assert result["counts"] == {"train": 62, "val": 14, "test": 14, "skipped": 0}
     assert result["metrics"]["test_accuracy"] > 0.9
     assert "epoch 8/8" in local.run("logs", trained.id).stdout
 

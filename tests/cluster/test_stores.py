@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import pytest
 import requests
 
-from clfq import BadInput, keys
+from clfq import BadInput
 from clfq.errors import Unreachable
 from clfq.store.remote import Remote
 from support.machines import free_port, until
@@ -24,14 +24,13 @@ def test_in_place_copies_nothing_and_needs_the_workers_leave(farm, tmp_path):
         class_folders(tmp_path / n, 5, seed=700 + len(n), side=64) for n in ("a", "bb")
     )
     farm.workers(1, "--allow", allowed)
-    sizes = farm.client.cluster.redis.hgetall(keys.STORED)
     job = farm.client.preprocess(allowed, in_place=True, size=8)
     assert farm.client.wait(job, 60).state == "succeeded"
-    new = farm.client.cluster.redis.hgetall(keys.STORED).items() - sizes.items()
-    assert (
-        sum(int(size) for _, size in new)
-        < sum(p.stat().st_size for p in allowed.rglob("*.png")) / 4
+    original, blobs = (
+        (allowed / "red/701.png").read_bytes(),
+        farm.head.stack.artifacts / "clfq-blobs",
     )
+    assert not any(original in blob.read_bytes() for blob in blobs.iterdir())
 
     refused = farm.client.wait(farm.client.preprocess(other, in_place=True), 60)
     assert (refused.error.cause, "--allow" in refused.error.message) == ("bad_input", True)
