@@ -75,8 +75,7 @@ def run(context: Context) -> Outcome:
         found = answers.columns(
             classes, calibration, probabilities[np.array(picked)], [None] * len(picked)
         )
-        frame = context.job.spec["frame"]
-        decoding = Decoding(**config["decoding"] | ({} if frame is None else {"frame": frame}))
+        decoding = Decoding(**config["decoding"]).at_frame(context.job.spec["frame"])
         files[PREVIEW] = _preview(context, listing, [samples[n] for n in picked], found, decoding)
     return Outcome(files={name: store.put(data) for name, data in files.items()}, result=result)
 

@@ -21,8 +21,7 @@ def _bundle(context: Context) -> Bundle:
 
 def run(context: Context) -> Outcome:
     bundle = _bundle(context)
-    if (frame := context.job.spec["frame"]) is not None:
-        bundle = replace(bundle, decoding=replace(bundle.decoding, frame=frame))
+    bundle = replace(bundle, decoding=bundle.decoding.at_frame(context.job.spec["frame"]))
     found = bundle.predict(context.pack_files(context.pack), context.tick)
     errors = {row: error for row, error in enumerate(found.errors) if error}
     digest = context.store.put(found.probabilities.tobytes(), cache=True)

@@ -5,8 +5,8 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,6 +39,10 @@ class Decoding:
     enlarge: bool = True
     frame: int | str | None = None
     levels: Levels | None = None  # for images of over 8 bits; None is their type's whole range
+
+    def at_frame(self, frame: int | str | None) -> Self:
+        """With this frame in place of the model's own, if one is given."""
+        return self if frame is None else replace(self, frame=frame)
 
 
 class Decoded(NamedTuple):
