@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from clfq_cli import cluster, jobs, stack, submit
+from clfq_cli import cluster, jobs, models, stack, submit, top
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -14,7 +14,9 @@ app = typer.Typer(
 )
 app.add_typer(submit.app, name="submit")
 app.add_typer(jobs.app)
+app.add_typer(models.app)
 app.add_typer(stack.app)
+app.add_typer(top.app)
 app.add_typer(cluster.app)
 
 

@@ -14,7 +14,8 @@ from clfq.client import Client
 from clfq.files import write_private
 from clfq.settings import Settings
 from clfq_cli.options import Json
-from clfq_cli.terminal import say, say_json, table, terminal
+from clfq_cli.terminal import say, say_json, terminal
+from clfq_cli.top import worker_lines
 
 app = typer.Typer()
 
@@ -46,21 +47,10 @@ def connect(
 def workers(as_json: Json = False) -> None:
     """List the live workers."""
     found = Client().workers()
-    rows = [
-        (
-            worker.name,
-            worker.host,
-            worker.device,
-            f"{text.size(worker.memory_used)} of {text.size(worker.memory_total)}",
-            str(worker.job or "idle"),
-            ",".join(worker.queues),
-        )
-        for worker in found
-    ]
     if as_json:
         say_json(found)
     elif found:
-        say(*table(("WORKER", "HOST", "DEVICE", "MEMORY", "JOB", "QUEUES"), rows))
+        say(*worker_lines(found))
     else:
         terminal.note("No worker is running. Start one with `clfq worker`.")
 

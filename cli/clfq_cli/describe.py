@@ -1,12 +1,18 @@
 """Jobs in words: a line for a listing, and a summary for one job."""
 
 import shlex
+from collections import Counter
+from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from clfq import text
 from clfq.jobs.record import Job
+from clfq.leaderboard import Trial
 from clfq_cli.terminal import table, wrapped
+
+if TYPE_CHECKING:
+    from clfq.submission import DryRun
 
 ACTIVITIES = {
     "plan": "Planning",
@@ -20,6 +26,14 @@ ACTIVITIES = {
     "publish": "Logging to MLflow",
     "predict": "Predicting",
     "merge": "Merging",
+    "tabulate": "Preprocessing",
+    "rival": "Training a network",
+    "fit": "Training",
+    "classify": "Predicting",
+    "collate": "Merging",
+    "score": "Scoring",
+    "search": "Running trials",
+    "crown": "Scoring the winner",
 }
 MEASURED = {
     "decode": "image",
@@ -27,6 +41,10 @@ MEASURED = {
     "embed": "image",
     "train": "epoch",
     "predict": "image",
+    "rival": "epoch",
+    "fit": "epoch",
+    "classify": "row",
+    "search": "trial",
 }
 _CLASSES_SHOWN = 6
 HEADER = ("JOB", "KIND", "STATE", "USER", "SUBMITTED", "TOOK", "DETAIL")
@@ -41,10 +59,18 @@ def took(job: Job) -> str:
 
 def row(job: Job) -> tuple[str, ...]:
     submitted = job.submitted_at.astimezone().strftime("%m-%d %H:%M")
-    return str(job.id), job.kind, job.state, job.user, submitted, took(job), _detail(job)
+    return (
+        str(job.id),
+        "trial" if job.sweep else job.kind,
+        job.state,
+        job.user,
+        submitted,
+        took(job),
+        detail(job),
+    )
 
 
-def _detail(job: Job) -> str:
+def detail(job: Job) -> str:
     if job.error:
         return f"{job.error.cause}: {job.error.message}"
     if job.waiting_for:
@@ -52,11 +78,12 @@ def _detail(job: Job) -> str:
     if job.state == "running":
         at = job.progress if job.step in MEASURED else None
         amount = f" {at.done:,}/{at.total:,}" if at else ""
-        return f"{ACTIVITIES.get(job.step or '', '').lower()}{amount} on {job.worker}"
+        where = "" if job.step == "search" else f" on {job.worker}"
+        return f"{ACTIVITIES.get(job.step or '', '').lower()}{amount}{where}"
     metrics = (job.result or {}).get("metrics", {})
-    split = next((name for name in ("test", "val") if f"{name}_accuracy" in metrics), None)
-    score = f"{split} {metrics[f'{split}_accuracy']:.1%}, " if split else ""
-    return score + str(job.spec["data"])
+    name = next((f"{s}accuracy" for s in ("test_", "val_", "") if f"{s}accuracy" in metrics), "")
+    score = f"{name.removesuffix('_accuracy')} {metrics[name]:.1%}, " if name else ""
+    return score + (f"sweep {job.sweep}" if job.sweep else str(job.spec["data"]))
 
 
 def summary(job: Job, link: str | None) -> list[str]:
@@ -74,40 +101,93 @@ def summary(job: Job, link: str | None) -> list[str]:
     if link:
         facts.append(("MLflow", link))
     facts += [("" if n else "Next", command) for n, command in enumerate(_next(job, bool(link)))]
-    return [title, *(line for name, value in facts for line in wrapped(f"  {name:<10}", value))]
+    return [title, *listed(facts)]
+
+
+def listed(facts: Sequence[tuple[str, str]]) -> list[str]:
+    return [line for name, value in facts for line in wrapped(f"  {name:<10}", value)]
+
+
+def dry_run(found: "DryRun") -> list[str]:
+    facts = [("" if n else "Data", line) for n, line in enumerate(found.data)]
+    facts += [("Classes", text.some(found.classes, 10))] * bool(found.classes)
+    sizes = ", ".join(f"{number:,} {name}" for name, number in found.counts.items())
+    facts += [("Split", f"about {sizes}")] * bool(sizes)
+    facts += [("Model", found.model or "")] * bool(found.model)
+    doing = dict.fromkeys(ACTIVITIES[step].lower() for step in found.steps if step != "rescale")
+    return [
+        f"A dry run of {found.kind}: nothing was queued.",
+        *listed([*facts, ("Steps", ", ".join(doing))]),
+    ]
+
+
+def leaderboard(trials: Sequence[Trial], most: int = 10) -> list[str]:
+    """Of many, those that still run are shown along with the best."""
+    active = [trial for trial in trials if trial.state in ("queued", "running")][: most // 2]
+    best = [trial for trial in trials if trial not in active][: most - len(active)]
+    rows = [
+        (
+            str(trial.id),
+            trial.state,
+            str(trial.epochs or ""),
+            *(
+                f"{trial.metrics[k]:.4f}" if k in trial.metrics else ""
+                for k in ("val_log_loss", "val_accuracy")
+            ),
+            " ".join(f"{name}={value}" for name, value in trial.options.items()),
+        )
+        for trial in (*best, *active)
+    ]
+    rest = [f"and {len(trials) - len(rows):,} more"] * (len(trials) > len(rows))
+    return [*table(("JOB", "STATE", "EPOCHS", "VAL LOSS", "VAL ACC", "OPTIONS"), rows), *rest]
 
 
 def _situation(job: Job) -> list[tuple[str, str]]:
     if job.error:
         return [("Cause", job.error.cause), ("Message", job.error.message)]
-    return [] if job.finished or not (job.waiting_for or job.worker) else [("Now", _detail(job))]
+    return [] if job.finished or not (job.waiting_for or job.worker) else [("Now", detail(job))]
 
 
 def _results(job: Job) -> list[tuple[str, str]]:
     result = job.result or {}
-    counts = [
-        f"{number:,} {name.replace('errors', 'unreadable')}"
-        for name, number in result["counts"].items()
-        if number
-    ]
-    facts = [("Images", ", ".join(counts))]
+    words = {"errors": "unreadable", "trained_on": "left out as trained on"}
+    counts = [f"{n:,} {words.get(name, name)}" for name, n in result["counts"].items() if n]
+    if unsure := result.get("unsure"):
+        counts.insert(1, f"{unsure:,} of them unsure")
+    facts = [("Table", result["read"])] if "read" in result else []
+    facts.append((f"{job.noun.title()}s", ", ".join(counts) or "none"))
     if "resizing" in result:
         facts.append(("Resized", result["resizing"]))
-    if predicted := result.get("predicted"):
+    if kinds := Counter(
+        k for k in result.get("columns", {}).values() if k in ("number", "date", "category")
+    ):
+        facts.append(
+            ("Features", ", ".join(f"{kind} {count:,}" for kind, count in kinds.most_common()))
+        )
+    if any((predicted := result.get("predicted", {})).values()):
         ranked = sorted(predicted.items(), key=lambda entry: -entry[1])
         facts.append(("Classes", text.some([f"{name} {n:,}" for name, n in ranked if n], 8)))
     else:
         facts.append(("Classes", text.some(result["classes"], 10)))
-    for split in ("val", "test"):
-        if (accuracy := result.get("metrics", {}).get(f"{split}_accuracy")) is not None:
-            balanced, loss = (
-                result["metrics"][f"{split}_{m}"] for m in ("balanced_accuracy", "log_loss")
+    for title, prefix in (("Val", "val_"), ("Test", "test_"), ("Scores", "")):
+        if f"{prefix}accuracy" in (metrics := result.get("metrics", {})):
+            names = {
+                "accuracy": "accuracy",
+                "balanced": "balanced_accuracy",
+                "log loss": "log_loss",
+            }
+            facts.append(
+                (title, ", ".join(f"{k} {metrics[prefix + v]:.4f}" for k, v in names.items()))
             )
-            scores = f"accuracy {accuracy:.4f}, balanced {balanced:.4f}, log loss {loss:.4f}"
-            facts.append((split.title(), scores))
     facts += [("" if n else "By class", line) for n, line in enumerate(_by_class(result))]
+    if options := result.get("best_options"):
+        by = {"loss": "log loss"}.get(job.spec["metric"], job.spec["metric"])
+        best = " ".join(f"{name}={value}" for name, value in options.items())
+        facts.append(("Winner", f"job {result['best_trial']}, by validation {by}: {best}"))
     if uri := result.get("model_uri"):
         facts += [("Model", f"{result['model']}; kept epoch {result['best_epoch']}"), ("", uri)]
+    elif "model" in result:
+        facts.append(("Model", result["model"]))
     return facts + [("Note", note) for note in result.get("notes", [])]
 
 
@@ -142,10 +222,16 @@ def _next(job: Job, linked: bool) -> list[str]:
         return [fetch, f"clfq submit train job:{job.id}"]
     if job.kind == "predict":
         return [f"clfq fetch {job.id} -o FILE  (.csv, .parquet or .jsonl)"]
-    data = job.spec["data"] if job.spec["data"].startswith("sample:") else "FOLDER"
+    if job.kind == "evaluate":
+        return [f"clfq fetch {job.id}  (the report, report.html)"]
+    if (job.result or {}).get("stopped"):
+        return [f"clfq status {job.sweep}"]
+    other = "FOLDER" if job.noun == "image" else "TABLE"
+    data = job.spec["data"] if job.spec["data"].startswith("sample:") else other
     predict = f"clfq submit predict {job.id} {shlex.quote(data)} -o predictions.csv"
     return [
         predict,
+        *[f"clfq promote {job.id} NAME@prod"] * (job.kind == "sweep"),
         f"clfq fetch {job.id}  (the model, and its report.html)",
         *([f"clfq ui {job.id}  (signs your browser in to MLflow)"] if linked else []),
     ]

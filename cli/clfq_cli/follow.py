@@ -2,17 +2,20 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 import typer
 
 from clfq.client import Client
-from clfq.jobs.record import Job
+from clfq.errors import Unreachable
+from clfq.jobs.record import Job, Progress
 from clfq_cli import describe
 from clfq_cli.terminal import say, say_json, terminal
 
 
 class _Display:
-    def __init__(self) -> None:
+    def __init__(self, client: Client) -> None:
+        self._client, self._looked = client, 0.0
         self._since = time.monotonic()
         self._attempts = 1
         self._last: Job | None = None
@@ -28,12 +31,21 @@ class _Display:
             )
         if job.finished:
             return
-        if not job.waiting_for:
+        if job.step == "search" and job.progress and not job.waiting_for and terminal.is_live:
+            self._rank(job, job.progress)
+        elif not job.waiting_for:
             self._since = time.monotonic()
             if not self._measure(job.step, job) and job.state == "running":
                 terminal.progress(describe.ACTIVITIES.get(job.step or "", "Running"), 0, 0, "")
         elif time.monotonic() > self._since + 1:
             terminal.progress(f"Waiting for {job.waiting_for}", 0, 0, "")
+
+    def _rank(self, sweep: Job, at: Progress) -> None:
+        if time.monotonic() > self._looked + 0.5:
+            self._looked = time.monotonic()
+            with suppress(Unreachable):  # `wait` says so
+                board = describe.leaderboard(self._client.trials(sweep))
+                terminal.board([f"Running trials: {at.done:,} of {at.total:,} have ended", *board])
 
     @staticmethod
     def _measure(step: str | None, job: Job, only_if_complete: bool = False) -> bool:
@@ -46,6 +58,8 @@ class _Display:
 
 
 def show(client: Client, job: Job) -> None:
+    if job.trials:
+        say(*describe.leaderboard(client.trials(job)), "")
     say(*describe.summary(job, client.link(job) if job.run_id else None))
 
 
@@ -54,7 +68,7 @@ def follow(client: Client, jobs: Sequence[Job], as_json: bool) -> None:
     ended = []
     for job in jobs:
         try:
-            ended.append(client.wait(job, on_update=_Display()))
+            ended.append(client.wait(job, on_update=_Display(client)))
         except KeyboardInterrupt:
             terminal.note(
                 f"\nDetached: job {job.id} goes on. `clfq wait {job.id}` follows it again, "

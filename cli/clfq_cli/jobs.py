@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -18,6 +18,10 @@ app = typer.Typer()
 _SHOWN = 20
 
 
+def _filter(metavar: str, which: str) -> Any:
+    return typer.Option(metavar=metavar, help=f"Only those {which}. May be repeated.")
+
+
 @app.command()
 def jobs(
     limit: Annotated[
@@ -30,16 +34,23 @@ def jobs(
             help=f"How many. Default: {_SHOWN}; all with --json.",
         ),
     ] = None,
+    state: Annotated[list[str] | None, _filter("STATE", "in this state")] = None,
+    kind: Annotated[list[str] | None, _filter("KIND", "of this kind")] = None,
+    user: Annotated[list[str] | None, _filter("NAME", "of this user")] = None,
+    experiment: Annotated[list[str] | None, _filter("NAME", "in this experiment")] = None,
     as_json: Json = False,
 ) -> None:
     """List the latest jobs."""
-    found = Client().jobs(limit or (None if as_json else _SHOWN))
+    wanted = {"state": state, "kind": kind, "user": user, "experiment": experiment}
+    found = Client().jobs(limit or (None if as_json else _SHOWN), **wanted)
     if as_json:
         say_json(found)
     elif found:
         say(*table(describe.HEADER, [describe.row(job) for job in found]))
-        if found[0].id > 1 and limit is None:
-            terminal.note(f"`clfq jobs -n {found[-1].id}` shows the earlier ones too.")
+        if found[0].id > 1 and len(found) == _SHOWN and limit is None:
+            terminal.note(f"These are the latest {_SHOWN}. -n gives more.")
+    elif any(wanted.values()):
+        terminal.note("No job matches.")
     else:
         terminal.note("There are no jobs yet. Try: clfq submit train")
 
@@ -87,7 +98,10 @@ def fetch(
         ),
     ] = None,
     format: Annotated[
-        str | None, typer.Option(metavar="folders|npz", help="Add the dataset's resized images.")
+        str | None,
+        typer.Option(
+            metavar="NAME", help="folders or npz adds the resized images; onnx exports the model."
+        ),
     ] = None,
     force: Force = False,
     as_json: Json = False,

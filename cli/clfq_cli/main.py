@@ -9,13 +9,14 @@ from clfq.errors import BadInput, ClfqError
 def main() -> None:
     if sys.platform == "win32":
         sys.exit("clfq does not run on native Windows. Install WSL2, and run clfq inside it.")
+    from clfq.specs import SPECS
     from clfq_cli.app import app
     from clfq_cli.terminal import terminal
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale lacks
     try:
-        if (verb := "".join(sys.argv[1:2])) in ("preprocess", "train", "predict"):
+        if (verb := "".join(sys.argv[1:2])) in SPECS:
             raise BadInput(f"There is no command {verb}. Did you mean `clfq submit {verb}`?")
         app(prog_name="clfq")
     except ClfqError as error:

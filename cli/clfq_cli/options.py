@@ -2,16 +2,26 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
+from clfq import specs
 from clfq.specs import Spec
 
 Command = Callable[..., None]
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Detach = Annotated[bool, typer.Option("--detach", "-d", help="Print the job's id and return.")]
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Only show how the data is read, and what would run.")
+]
+ModelArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="MODEL", help="A train or sweep job, NAME@ALIAS, or an MLflow model URI."
+    ),
+]
 Force = Annotated[bool, typer.Option("--force", help="Overwrite what is at the output path.")]
 JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="A job's number.")]
 JobArguments = Annotated[list[str], typer.Argument(metavar="JOB", help="Jobs' numbers.")]
@@ -42,15 +52,25 @@ def with_options(spec: type[Spec]) -> Callable[[Command], Command]:
     return decorate
 
 
+def _choices(name: str, annotation: Any) -> list[str]:
+    """For the shell to complete."""
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    if name == "model":
+        return ["auto", "cnn", "mlp", "gbdt", "resnet18", "mobilenetv3_large_100"]
+    return [choice for inner in get_args(annotation) for choice in _choices("", inner)]
+
+
 def _flag(name: str, field: Any) -> inspect.Parameter:
     switch, repeated = field.annotation in (bool, bool | None), field.default in ((), {})
     shown = "" if switch or repeated or field.default is None else f" Default: {field.default}."
-    flag = name.replace("_", "-")
+    flag = specs.flag(name).removeprefix("--")
     option = typer.Option(
         f"--{flag}/--no-{flag}" if switch and field.default is not False else f"--{flag}",
         help=field.description + shown,
         metavar=None if switch else field.title or name.upper(),
         show_default=False,
+        autocompletion=(lambda: choices) if (choices := _choices(name, field.annotation)) else None,
     )
     kind = bool if switch else list[str] if repeated else str
     return inspect.Parameter(

@@ -6,27 +6,58 @@ from typing import Annotated, Any
 import typer
 
 from clfq.client import Client
-from clfq.specs import DIGITS, PredictSpec, PreprocessSpec, TrainSpec
+from clfq.specs import (
+    DIGITS,
+    SPECS,
+    EvaluateSpec,
+    PredictSpec,
+    PreprocessSpec,
+    SweepSpec,
+    TrainSpec,
+)
+from clfq_cli import describe
 from clfq_cli.follow import queued
-from clfq_cli.options import Detach, Force, Json, with_options
-from clfq_cli.terminal import terminal
+from clfq_cli.options import Detach, DryRun, Force, Json, ModelArgument, with_options
+from clfq_cli.terminal import say, say_json, terminal
 
 app = typer.Typer(no_args_is_help=True, help="Queue a job, and follow it to its end.")
 
-_LABELLED = "A folder, zip or tar archive, labels file, s3://BUCKET/PREFIX, job:N or sample:digits."
+_SOURCES = "A table, or images: a folder, zip or tar archive, labels file or s3://BUCKET/PREFIX."
+_LABELLED = f"{_SOURCES} Also job:N, sample:digits or sample:iris."
+Data = Annotated[str, typer.Argument(metavar="DATA", help=_SOURCES)]
+Labelled = Annotated[str, typer.Argument(metavar="DATA", help=_LABELLED)]
+
+
+def _submit(
+    kind: str,
+    detach: bool,
+    dry_run: bool,
+    as_json: bool,
+    output: Path | None = None,
+    force: bool = False,
+    **options: Any,
+) -> None:
+    client = Client(reporter=terminal)
+    if dry_run:
+        found = client.dry_run(kind, **options)
+        return say_json(found) if as_json else say(*describe.dry_run(found))
+    job = client.submit(SPECS[kind].parse(**options), output, force=force)
+    if detach and output:
+        terminal.note(f"`clfq wait {job.id}` on this machine writes {output}.")
+    return queued(client, job, detach, as_json)
 
 
 @app.command()
 @with_options(PreprocessSpec)
 def preprocess(
-    data: Annotated[str, typer.Argument(metavar="DATA", help=_LABELLED)],
+    data: Labelled,
     detach: Detach = False,
+    dry_run: DryRun = False,
     as_json: Json = False,
     **options: Any,
 ) -> None:
     """Check, split and cache a dataset."""
-    client = Client(reporter=terminal)
-    queued(client, client.preprocess(data, **options), detach, as_json)
+    _submit("preprocess", detach, dry_run, as_json, data=data, **options)
 
 
 @app.command()
@@ -34,38 +65,57 @@ def preprocess(
 def train(
     data: Annotated[str | None, typer.Argument(metavar="[DATA]", help=_LABELLED)] = None,
     detach: Detach = False,
+    dry_run: DryRun = False,
     as_json: Json = False,
     **options: Any,
 ) -> None:
     """Preprocess if needed, train, evaluate, and log the model to MLflow."""
     if data is None:
         terminal.note(f"No DATA was given, so this trains on {DIGITS}.")
-    client = Client(reporter=terminal)
-    queued(client, client.train(DIGITS if data is None else data, **options), detach, as_json)
+    _submit("train", detach, dry_run, as_json, data=DIGITS if data is None else data, **options)
+
+
+@app.command()
+@with_options(SweepSpec)
+def sweep(
+    data: Labelled,
+    detach: Detach = False,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Train many trials across the cluster, stop the weak ones early, and keep the best."""
+    _submit("sweep", detach, dry_run, as_json, data=data, **options)
 
 
 @app.command()
 @with_options(PredictSpec)
 def predict(
-    model: Annotated[
-        str, typer.Argument(metavar="MODEL", help="A train job, NAME@ALIAS or an MLflow model URI.")
-    ],
-    data: Annotated[
-        str,
-        typer.Argument(metavar="DATA", help="A folder, archive, labels file, image or s3://..."),
-    ],
+    model: ModelArgument,
+    data: Data,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="A .csv, .parquet or .jsonl file."),
     ] = None,
     force: Force = False,
     detach: Detach = False,
+    dry_run: DryRun = False,
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Label every image, in shards that any worker takes."""
-    client = Client(reporter=terminal)
-    job = client.predict(model, data, output, force=force, **options)
-    if detach and output:
-        terminal.note(f"`clfq wait {job.id}` on this machine writes {output}.")
-    queued(client, job, detach, as_json)
+    """Label every image or row, in shards that any worker takes."""
+    _submit("predict", detach, dry_run, as_json, output, force, model=model, data=data, **options)
+
+
+@app.command()
+@with_options(EvaluateSpec)
+def evaluate(
+    model: ModelArgument,
+    data: Data,
+    detach: Detach = False,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Score a model on labelled data, leaving out what it was trained on."""
+    _submit("evaluate", detach, dry_run, as_json, model=model, data=data, **options)

@@ -14,6 +14,7 @@ from clfq import text
 from clfq.reporter import Reporter
 
 if TYPE_CHECKING:
+    from rich.live import Live
     from rich.progress import Progress
 
 # Control characters, and those that reorder what a terminal shows.
@@ -64,9 +65,33 @@ class Terminal(Reporter):
 
     def __init__(self) -> None:
         self._bar: Progress | None = None
+        self._board: Live | None = None
         self._label = ""
         self._line = ""  # the last plain line, and when the next may come
         self._due = 0.0
+
+    @property
+    def is_live(self) -> bool:
+        return sys.stderr.isatty()
+
+    def board(self, lines: Sequence[str]) -> None:
+        """Lines that the next ones replace, cut to the terminal's size."""
+        from rich.console import Console
+        from rich.live import Live
+        from rich.text import Text
+
+        if self._board is None:
+            self.clear()
+            self._board = Live(
+                console=Console(stderr=True),
+                auto_refresh=False,
+                transient=True,
+                redirect_stdout=False,
+            )
+            self._board.start()
+        self._board.update(
+            Text(printable("\n".join(lines)), no_wrap=True, overflow="ellipsis"), refresh=True
+        )
 
     def note(self, text: str) -> None:
         self.clear()
@@ -75,7 +100,7 @@ class Terminal(Reporter):
     def progress(self, label: str, done: int, total: int, unit: str, detail: str = "") -> None:
         amount = f"{done:,}/{total:,} {unit}s" if total else text.count(done, unit) if done else ""
         status = printable("  ".join(filter(None, (amount, detail))))
-        if sys.stderr.isatty():
+        if self.is_live:
             self._draw(printable(label), done, total, status)
         else:
             self._print(printable(label), status, complete=0 < total == done)
@@ -99,9 +124,9 @@ class Terminal(Reporter):
         self._bar.update(self._bar.task_ids[0], completed=done, total=total or None, status=status)
 
     def clear(self) -> None:
-        if self._bar:
-            self._bar.stop()
-            self._bar = None
+        for shown in filter(None, (self._bar, self._board)):
+            shown.stop()
+        self._bar = self._board = None
 
 
 def _new_bar(measured: bool) -> "Progress":

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from clfq.client import Client as Client
+    from clfq.client import load_model as load_model
     from clfq.errors import BadInput as BadInput
     from clfq.errors import ClfqError as ClfqError
     from clfq.errors import Unreachable as Unreachable
@@ -21,6 +22,7 @@ _MODULES = {
     "Job": "jobs.record",
     "Reporter": "reporter",
     "Unreachable": "errors",
+    "load_model": "client",
 }
 
 

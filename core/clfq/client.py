@@ -6,38 +6,55 @@ Modules that only some verbs need are imported by those verbs, so that `clfq job
 import functools
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from clfq import specs, values
+from clfq import specs, text, values
 from clfq.cluster.join import Cluster, configured_url, reaching
 from clfq.errors import BadInput, ClfqError, Unreachable
 from clfq.files import write_private
 from clfq.jobs.ledger import Line
-from clfq.jobs.record import Job
-from clfq.jobs.roster import Worker, why_waiting
+from clfq.jobs.record import MOVES, PREVIEW, Job
+from clfq.jobs.roster import Overview, Worker, why_waiting
+from clfq.leaderboard import Trial, ranked
 from clfq.reporter import Reporter
 from clfq.settings import Settings, current_user
-from clfq.specs import PredictSpec, PreprocessSpec, Spec, TrainSpec
+from clfq.specs import EvaluateSpec, PredictSpec, PreprocessSpec, Spec, SweepSpec, TrainSpec
 
 if TYPE_CHECKING:
     from clfq.collect import Collected
     from clfq.doctor import Check
+    from clfq.ml.classifier import Classifier
+    from clfq.submission import DryRun
+    from clfq.tracking.versions import Promotion, Version
 
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
 JobLike = Job | int | str
+Wanted = str | Sequence[str] | None
 
 OUTAGE_SECONDS = 300  # how long `wait` and `logs` bear with a Redis that has gone away
 _POLL_SECONDS = 0.05
 
 
 def _id(job: JobLike) -> int:
-    try:
-        return job.id if isinstance(job, Job) else values.job_id(job)
-    except ValueError as error:
-        raise BadInput(f"{job}: {error}.") from None
+    return job.id if isinstance(job, Job) else values.parsed(values.job_id, job)
+
+
+def _named(thing: PathLike | JobLike) -> str:
+    return (
+        f"job:{thing.id}"
+        if isinstance(thing, Job)
+        else str(thing)
+        if isinstance(thing, int)
+        else os.fspath(thing)
+    )
+
+
+def load_model(model: PathLike | JobLike, *, device: str | None = None) -> "Classifier":
+    """A model in this process: any MODEL, or a folder that `fetch` wrote, which needs no cluster."""
+    return Client().load_model(model, device=device)
 
 
 class Client:
@@ -64,9 +81,12 @@ class Client:
         return self.submit(PreprocessSpec.parse(data=os.fspath(data), **options))
 
     def train(self, data: PathLike | Job = specs.DIGITS, **options: Any) -> Job:
-        """Train on a folder, or on the dataset of a preprocess job."""
-        name = f"job:{data.id}" if isinstance(data, Job) else os.fspath(data)
-        return self.submit(TrainSpec.parse(data=name, **options))
+        """Train on images or a table, or on the dataset of an earlier job."""
+        return self.submit(TrainSpec.parse(data=_named(data), **options))
+
+    def sweep(self, data: PathLike | Job, tries: Mapping[str, Any], **options: Any) -> Job:
+        """Train many trials. `tries` gives a list, or a range such as "1e-4..1e-2", by option."""
+        return self.submit(SweepSpec.parse(data=_named(data), tries=dict(tries), **options))
 
     def predict(
         self,
@@ -77,10 +97,24 @@ class Client:
         force: bool = False,
         **options: Any,
     ) -> Job:
-        """Label every image. `wait` writes the predictions to `output`."""
-        name = str(model.id if isinstance(model, Job) else model)
-        spec = PredictSpec.parse(model=name, data=os.fspath(data), **options)
+        """Label every image or row. `wait` writes the predictions to `output`."""
+        spec = PredictSpec.parse(model=_named(model), data=os.fspath(data), **options)
         return self.submit(spec, output, force=force)
+
+    def evaluate(self, model: JobLike, data: PathLike, **options: Any) -> Job:
+        """Score a model on labelled data, leaving out what it was trained on."""
+        return self.submit(EvaluateSpec.parse(model=_named(model), data=os.fspath(data), **options))
+
+    @reaching()
+    def dry_run(self, kind: str, data: PathLike | Job, **options: Any) -> "DryRun":
+        """How a job of this kind would read the data, and what it would run. Nothing is queued."""
+        from clfq.submission import Submission
+
+        if kind not in specs.SPECS:
+            raise BadInput(f"There is no kind of job {kind}. There are: {', '.join(specs.SPECS)}.")
+        options |= {"model": _named(options["model"])} if options.get("model") else {}
+        spec = specs.SPECS[kind].parse(data=_named(data), **options)
+        return Submission(spec, self.settings, lambda: self.cluster, self._reporter).dry_run()
 
     @reaching()
     def submit(self, spec: Spec, output: PathLike | None = None, *, force: bool = False) -> Job:
@@ -88,11 +122,26 @@ class Client:
 
         Once this returns, the job is on disk and no longer needs the user's files.
         """
-        from clfq import outputs, submission
+        from clfq import outputs
+        from clfq.submission import Submission
 
-        if output is not None:
-            outputs.check_predictions_path(Path(output), force, getattr(spec, "preview", False))
-        draft = submission.draft(spec, self.settings, self._join_or_start, self._reporter)
+        earlier = None
+        if isinstance(spec, PredictSpec) and output is not None:
+            outputs.check_predictions_path(
+                Path(output), force := force or spec.append, spec.preview
+            )
+            if spec.append:
+                from clfq.appending import Earlier
+
+                earlier = Earlier(Path(output))
+        elif getattr(spec, "append", False):
+            raise BadInput("--append adds to a file, so give it with -o.")
+        submission = Submission(
+            spec, self.settings, self._join_or_start, self._reporter, earlier and earlier.lacks
+        )
+        if earlier and isinstance(spec, PredictSpec) and submission.config:
+            earlier.check(submission.config["classes"], spec)
+        draft = submission.draft()
         if output is not None:
             outputs.Deliveries(self.settings).expect(draft.uid, Path(output), force)
         return self.status(self.cluster.ledger.submit(draft))
@@ -114,11 +163,29 @@ class Client:
         return self._explained([self.cluster.ledger.job(_id(job))])[0]
 
     @reaching()
-    def jobs(self, limit: int | None = None) -> list[Job]:
-        """The latest `limit` jobs, or all of them, oldest first."""
-        last = self.cluster.ledger.last_id()
-        first = 1 if limit is None else max(1, last - limit + 1)
-        return self._explained(self.cluster.ledger.jobs(range(first, last + 1)))
+    def jobs(
+        self,
+        limit: int | None = None,
+        *,
+        state: Wanted = None,
+        kind: Wanted = None,
+        user: Wanted = None,
+        experiment: Wanted = None,
+    ) -> list[Job]:
+        """The latest `limit` jobs that match, or all that do, oldest first."""
+        given = {"state": state, "kind": kind, "user": user, "experiment": experiment}
+        wanted = {field: values.many(value) for field, value in given.items() if value}
+        for field, known in (("state", MOVES), ("kind", specs.SPECS)):
+            if unknown := set(wanted.get(field, ())) - set(known):
+                raise BadInput(f"--{field} {min(unknown)}: give one of {', '.join(known)}.")
+        ledger = self.cluster.ledger
+        return self._explained(ledger.jobs(ledger.latest(limit, **wanted)))
+
+    @reaching()
+    def trials(self, sweep: JobLike) -> list[Trial]:
+        """A sweep's leaderboard so far."""
+        job = self.cluster.ledger.job(_id(sweep))
+        return ranked(job, self.cluster.ledger.jobs(job.trials)) if job.trials else []
 
     def _explained(self, jobs: list[Job]) -> list[Job]:
         """Say why each idle job waits. With no worker to notice a --timeout, notice it here."""
@@ -160,10 +227,13 @@ class Client:
         if latest.state == "succeeded" and latest.kind == "predict":
             from clfq.outputs import Deliveries, preview_path
 
-            if path := Deliveries(self.settings).deliver(self.cluster.store, latest):
-                self._reporter.note(
-                    f"Wrote {path}{f' and {preview_path(path)}' * latest.spec['preview']}"
-                )
+            if path := Deliveries(self.settings).deliver(
+                self.cluster.store, latest, self._reporter
+            ):
+                also = f" and {preview_path(path)}" * (PREVIEW in latest.files)
+                added = sum((latest.result or {})["counts"].values())
+                verb = f"Added {text.count(added, 'row')} to" if latest.spec["append"] else "Wrote"
+                self._reporter.note(f"{verb} {path}{also}")
         return latest
 
     def logs(self, job: JobLike, *, follow: bool = False) -> Iterator[Line]:
@@ -206,7 +276,7 @@ class Client:
     ) -> Path:
         """Write a job's outputs: a folder for a dataset or a model, a file for predictions.
 
-        `format`, "folders" or "npz", adds the dataset's resized images.
+        `format` "folders" or "npz" adds the dataset's resized images; "onnx" exports the model.
         """
         from clfq import outputs
 
@@ -241,6 +311,47 @@ class Client:
             )
         return self.status(job)
 
+    # Models
+
+    @reaching()
+    def promote(self, model: JobLike, name: str) -> "Promotion":
+        """Register a model as NAME's next version, and with NAME@ALIAS point the alias at it."""
+        from clfq import models
+
+        uri, (name, alias) = _named(model), models.name_and_alias(name)
+        models.check_written(uri)
+        if values.is_job(uri):
+            job = models.usable(self.status(uri))
+            if not (uri := (job.result or {}).get("model_uri", "")):
+                why = (
+                    "has no model"
+                    if job.finished
+                    else f"has not finished. First: clfq wait {job.id}"
+                )
+                raise BadInput(f"Job {job.id} {why}.")
+        with models.registry(self.cluster) as registry:
+            return registry.promote(uri if ":/" in uri else f"models:/{uri}", name, alias)
+
+    @reaching()
+    def models(self, name: str | None = None) -> list["Version"]:
+        """The registered models' versions: by name, and then newest first."""
+        from clfq import models
+
+        with models.registry(self.cluster) as registry:
+            return registry.versions(name)
+
+    @reaching()
+    def load_model(self, model: PathLike | JobLike, *, device: str | None = None) -> "Classifier":
+        from clfq import models
+        from clfq.ml.classifier import Classifier, read_folder
+
+        written = _named(model)
+        if not (files := {} if values.is_job(written) or ":/" in written else read_folder(written)):
+            found = models.find(self.cluster, written)
+            if not (files := found.bundle(self.cluster)):
+                raise BadInput(f"{found.name} has not finished. Wait for it first.")
+        return Classifier(files, device)
+
     # The cluster
 
     def connect(self) -> None:
@@ -252,6 +363,15 @@ class Client:
     @reaching()
     def workers(self) -> list[Worker]:
         return self.cluster.roster.workers()
+
+    @reaching()
+    def overview(self) -> Overview:
+        """What `top` shows."""
+        counts = {state: self.cluster.ledger.count(state) for state in MOVES}
+        active = [
+            job for state in ("running", "queued", "waiting") for job in self.jobs(200, state=state)
+        ]
+        return Overview(counts=counts, workers=self.workers(), jobs=active)
 
     def env(self) -> dict[str, str]:
         """The variables that clfq and MLflow clients need. They hold the cluster's secret."""
@@ -282,13 +402,9 @@ class Client:
         """Free the files of jobs that ended longer ago than this, unless they are registered."""
         from clfq.collect import collect
 
-        try:
-            seconds = values.seconds(older_than)
-            if seconds and isinstance(older_than, str) and older_than.strip()[-1].isdigit():
-                raise ValueError(f"add a unit, such as {older_than}d or {older_than}h")
-        except ValueError as error:
-            raise BadInput(f"--older-than {older_than}: {error}.") from None
-        self.cluster.check_mlflow()
+        seconds = values.parsed(values.seconds, older_than, "--older-than")
+        if seconds and isinstance(older_than, str) and older_than.strip()[-1].isdigit():
+            raise BadInput(f"--older-than {older_than}: add a unit, such as {older_than}d.")
         return collect(self.cluster, seconds, dry_run)
 
     def doctor(self) -> list["Check"]:

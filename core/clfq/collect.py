@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from clfq.cluster.join import Cluster
 from clfq.jobs.record import Record
-from clfq.tracking.session import session
+from clfq.models import registry
 
 # An owner with no job is a submit that is still uploading, or one that was interrupted.
 _ABANDONED_SECONDS = 24 * 3600
@@ -18,18 +18,12 @@ class Collected(Record):
     dry_run: bool
 
 
-def _registered(cluster: Cluster) -> set[str]:
-    with session(cluster) as mlflow:
-        from clfq.tracking.models import registered
-
-        return registered(mlflow)
-
-
 def collect(cluster: Cluster, older_than: float, dry_run: bool) -> Collected:
     ledger, store = cluster.ledger, cluster.store
     owners = store.catalog.owners()
     jobs = ledger.jobs(ledger.ids(list(owners)))
-    protected = _registered(cluster)
+    with registry(cluster) as models:
+        protected = models.protected()
     cutoff = cluster.redis.time()[0] + 1 - older_than
 
     old = [job for job in jobs if job.finished_at and job.finished_at.timestamp() <= cutoff]

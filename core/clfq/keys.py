@@ -16,7 +16,11 @@ DEPENDENTS = "clfq:job:{}:dependents"  # set: jobs submitted to run after this o
 LEASES = "clfq:leases"  # sorted set: running unit -> when its lease ends
 LANE = "clfq:lane:{}:{}:{}"  # sorted set, per pool, device and rank: queued unit -> last sent
 DEADLINES = "clfq:deadlines"  # sorted set: job -> when its --timeout ends
-LAST_SWEEP = "clfq:last-sweep"  # when a worker last looked for ended leases
+LAST_PATROL = "clfq:last-patrol"  # when a worker last looked for ended leases
+INDEX = (
+    "clfq:index:{}:{}"  # sorted set, per field (state, kind, user, experiment) and value: job ids
+)
+SEARCHES = "clfq:searches"  # hash: sweep whose trials are under way -> the slots that it knows of
 UNTRACKED = "clfq:untracked"  # sorted set: job whose MLflow run is behind -> when to try
 
 # Written by jobs/roster.py.

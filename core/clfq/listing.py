@@ -1,23 +1,36 @@
-"""From DATA, and the options that say how to read it, to labelled files."""
+"""From DATA that holds images, and the options that say how to read it, to labelled files."""
 
+import io
 import os
 import re
+from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
+from itertools import compress
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from clfq import text
-from clfq.data import layout, samples, split
-from clfq.data.labels import LabelsFile, NoImagesNamed
+from clfq.data import layout, samples
+from clfq.data.findings import Findings
 from clfq.data.manifest import Sample
-from clfq.data.tables import UnreadableTable, is_table, read_rows
+from clfq.data.split import Pool
+from clfq.data.tables import UnreadableTable, is_table
 from clfq.errors import BadInput
+from clfq.jobs.record import Shard
 from clfq.reporter import Reporter
 from clfq.settings import Settings
-from clfq.specs import PreprocessSpec, Spec
+from clfq.specs import EvaluateSpec, LabelledSpec, PreprocessSpec, Spec
 from clfq.store.archives import Archive, is_archive
-from clfq.store.packs import Part
+from clfq.store.blobs import Store
+from clfq.store.packs import Part, pack_parts
 from clfq.store.sources import Bucket, File, Folder, Source, is_image
+
+if TYPE_CHECKING:  # reading a table takes imports that a folder of images can do without
+    from clfq.data.labels import LabelsFile
+
+Lacks = Callable[[list[str]], list[bool]]
 
 _LABELS_NAME = re.compile(r"(label|annotation|metadata|train|truth)[^/]*$", re.IGNORECASE)
 
@@ -26,61 +39,124 @@ class Opened(NamedTuple):
     source: Source
     images: dict[str, File]
     tables: list[File]
-    labels: LabelsFile | None  # when DATA itself is a labels file
+    labels: "LabelsFile | None"  # when DATA itself is a labels file
 
     def part(self, found: list[Sample], prefix: str = "") -> Part:
         files = [self.images.get(sample.path) for sample in found]
         return Part(self.source, files, [s._replace(path=prefix + s.path) for s in found])
 
 
-class Lister:
-    def __init__(self, spec: Spec, settings: Settings, reporter: Reporter) -> None:
-        self._spec, self._settings, self._reporter = spec, settings, reporter
+def is_file_of_rows(name: str, settings: Settings) -> bool:
+    """Any file that is no image or archive is taken for a table, whatever its name ends in."""
+    if name.startswith("s3://"):
+        return is_table(name)
+    return samples.located(name, settings).is_file() and not (is_image(name) or is_archive(name))
 
-    def parts(self) -> list[Part]:
-        if isinstance(self._spec, PreprocessSpec):
-            return self._labelled(self._spec)
-        data = self._open(self._spec.data, self._spec.images)
-        found = data.labels.inputs() if data.labels else list(map(Sample, data.images))
-        self._reporter.note(f"Found {text.count(len(found), 'image')}.")
-        return [data.part(found)]
+
+class Images:
+    noun = "image"
+
+    def __init__(
+        self,
+        spec: Spec,
+        settings: Settings,
+        reporter: Reporter,
+        classes: Sequence[str] | None = None,
+        lacks: Lacks | None = None,
+    ) -> None:
+        """`classes` are the model's, if there is one yet. `lacks` picks the paths to predict."""
+        self._spec, self._settings, self._reporter = spec, settings, reporter
+        if isinstance(spec, PreprocessSpec):
+            self.parts = self._labelled(spec)
+            return
+        data = self._open(spec.data, spec.images)
+        if isinstance(spec, EvaluateSpec):
+            found = self._to_score(spec, data, classes)
+        else:
+            found = data.labels.inputs() if data.labels else list(map(Sample, data.images))
+        said = f"Found {text.count(len(found), 'image')}"
+        if lacks:
+            found = list(compress(found, lacks([sample.path for sample in found])))
+            said += f", of which the output lacks {len(found):,}"
+        reporter.note(f"{said}.")
+        self.parts = [data.part(found)] if found else []
+
+    def describe(self) -> list[str]:
+        found = [sample for part in self.parts for sample in part.samples]
+        sizes = Counter(sample.label for sample in found if sample.label and not sample.error)
+        said = [
+            f"{text.count(len(found), 'image')}, such as {text.some([s.path for s in found[:1]])}."
+        ]
+        said += [f"Labels: {text.some([f'{k} {n:,}' for k, n in sizes.items()], 20)}."] * bool(
+            sizes
+        )
+        return said + Findings(found, []).skips()
+
+    def put(self, store: Store) -> tuple[str, list[Shard]]:
+        """Training finds its own shards: those whose pixels the store lacks."""
+        manifest = pack_parts(store, self.parts, self._spec.in_place, self._reporter)
+        if not manifest.packs and not getattr(self._spec, "append", False):
+            first = manifest.samples[0]
+            raise BadInput(
+                f"No image in {self._spec.data} can be read. {first.path}: {first.error}."
+            )
+        shards = [] if isinstance(self._spec, PreprocessSpec) else manifest.packs
+        return store.put(manifest.dump()), [Shard(*pack) for pack in shards]
+
+    def _to_score(
+        self, spec: EvaluateSpec, data: Opened, classes: Sequence[str] | None
+    ) -> list[Sample]:
+        found = (
+            []
+            if data.labels or spec.label
+            else layout.find_held_out(list(data.images), classes or [], spec.label_pattern)
+        )
+        if not any(s.error is None for s in layout.matched(found, classes or [])):
+            found = self._training(spec, data)
+        if classes:
+            layout.check_overlap(spec.data, sorted({s.label for s in found if s.label}), classes)
+        return found
 
     def _source(self, name: str) -> Source:
         if name.startswith("s3://"):
             return Bucket(name)
-        if name.startswith(samples.PREFIX):
-            name = str(samples.sample_folder(name, self._settings.folder("samples")))
-        path = _existing(name)
+        path = samples.located(name, self._settings)
         if path.is_file() and is_archive(name):
             if self._spec.in_place:
                 raise BadInput(f"--in-place needs a folder or a bucket; {name} is an archive.")
             return Archive(path, self._settings.folder("hashes"))
         if path.is_file() and not is_image(name):
-            raise BadInput(
-                f"{name} is not a folder, an image, a zip or tar archive, or a labels file."
-            )
+            raise BadInput(f"{name} is not a folder, an image, or a zip or tar archive.")
         return Folder(path, self._settings.folder("hashes"))
 
     def _open(self, name: str, images: str | None) -> Opened:
-        rows = None
-        if is_table(name) and _existing(name).is_file():
-            rows = read_rows(name, _existing(name).read_bytes())
+        table = None
+        if is_file_of_rows(name, self._settings):
+            from clfq.sheets import open_table
+
+            table = open_table(name, self._spec, self._settings)
         elif images and name == self._spec.data:
             raise BadInput(f"--images goes with a labels file as DATA, but {name} is not one.")
-        source = self._source(name if rows is None else images or str(Path(name).parent))
+        beside = os.path.dirname(name) or "."  # noqa: PTH120 (Path would spoil s3://)
+        source = self._source(name if table is None else images or beside)
         files = source.files(self._reporter)
         found = {file.path: file for file in files if is_image(file.path)}
+        tables = [file for file in files if is_table(file.path)]
         if not found:
-            hint = "" if rows is None else " Say which folder holds them with --images."
+            hint = " If it names images, say which folder holds them with --images." * bool(table)
+            if tables and not table:
+                hint = f" To use a table, give that file as DATA: {text.some([t.path for t in tables])}."
             raise BadInput(f"{source.name} holds no images (such as .jpg, .png or .tif).{hint}")
-        if source.ignored and rows is None:
-            ignored = sorted(source.ignored, key=text.natural)
+        if table:
+            from clfq.data.labels import LabelsFile
+
+            return Opened(source, found, tables, LabelsFile(table, list(found)))
+        if ignored := sorted(source.ignored, key=text.natural):
             self._reporter.note(
                 f"Ignored {text.count(len(ignored), 'file')} with no image extension that clfq "
                 f"reads: {text.some(ignored)}."
             )
-        labels = None if rows is None else LabelsFile(name, rows, list(found))
-        return Opened(source, found, [file for file in files if is_table(file.path)], labels)
+        return Opened(source, found, tables, None)
 
     def _labelled(self, spec: PreprocessSpec) -> list[Part]:
         own = {
@@ -111,21 +187,21 @@ class Lister:
                 found = self._from_file(spec, data, data.labels)
             else:
                 found = layout.find_held_out(list(data.images), classes, spec.label_pattern)
+            labels = sorted({str(sample.label) for sample in found if not sample.error})
+            layout.check_overlap(f"--{name}-data {other}", labels, classes)
             found = layout.matched([s._replace(given_split=name) for s in found], classes)
-            if all(sample.error for sample in found):
-                known = text.some(classes, 10)
-                raise BadInput(f"--{name}-data {other} has no image labelled as one of: {known}.")
             parts.append(data.part(self._grouped(spec, found), prefixes[name]))
 
         everything = [sample for part in parts for sample in part.samples]
-        split.shares(everything, spec.split)
+        self.classes, self.pool = classes, Pool.of(everything)
+        self.pool.shares(spec.split)
         images = text.count(sum(sample.error is None for sample in everything), "image")
         self._reporter.note(
             f"Found {images} in {text.count(len(classes), 'class')}: {text.some(classes, 10)}."
         )
         return parts
 
-    def _training(self, spec: PreprocessSpec, data: Opened) -> list[Sample]:
+    def _training(self, spec: LabelledSpec, data: Opened) -> list[Sample]:
         if data.labels:
             if spec.label_pattern:
                 raise BadInput(
@@ -137,7 +213,7 @@ class Lister:
             raise BadInput(
                 f"--label-pattern {spec.label_pattern} matches no path, such as {found[0].path}."
             )
-        by_column = spec.label or spec.group_by
+        by_column = spec.label or getattr(spec, "group_by", None)
         if by_column or (len(layout.training_classes(found)) < 2 and not spec.label_pattern):
             if labels := self._labels_within(data):
                 return self._from_file(spec, data, labels)
@@ -161,21 +237,25 @@ class Lister:
                 f"The labels come from the paths. To take them from {unread[0]}, give it as DATA."
             )
 
-    def _labels_within(self, data: Opened) -> LabelsFile | None:
+    def _labels_within(self, data: Opened) -> "LabelsFile | None":
         """The table that names the images, as a download has beside them."""
         found = {}
         for file in sorted(data.tables, key=lambda file: file.path.count("/"))[:20]:
             if "submission" not in file.path.lower() and not file.error:
+                from clfq.data.labels import LabelsFile, NoImagesNamed
+                from clfq.data.tables.table import Table
+
+                opener = partial(io.BytesIO, data.source.read(file.location, None))
                 with suppress(NoImagesNamed, UnreadableTable):
-                    rows = read_rows(file.path, data.source.read(file.location, None))
-                    found[file.path] = LabelsFile(file.path, rows, list(data.images))
+                    table = Table(file.path, opener, self._spec.sheet, self._spec.header)
+                    found[file.path] = LabelsFile(table, list(data.images))
         chosen = [path for path in found if "test" not in Path(path).name.lower()] or list(found)
         if len(chosen) > 1:
             raise BadInput(f"Several files name the images: {text.some(chosen)}. Give one as DATA.")
         return found[chosen[0]] if chosen else None
 
-    def _from_file(self, spec: PreprocessSpec, data: Opened, labels: LabelsFile) -> list[Sample]:
-        found, notes = labels.labelled(spec.label, spec.group_by)
+    def _from_file(self, spec: LabelledSpec, data: Opened, labels: "LabelsFile") -> list[Sample]:
+        found, notes = labels.labelled(spec.label, getattr(spec, "group_by", None))
         if unlisted := len(data.images.keys() - {sample.path for sample in found}):
             notes.append(f"It does not name {text.count(unlisted, 'image')} in {data.source.name}.")
         self._reporter.note(" ".join(notes))
@@ -191,14 +271,6 @@ class Lister:
                 f"--group-pattern {spec.group_pattern} matches no path, such as {found[0].path}."
             )
         return found
-
-
-def _existing(name: str) -> Path:
-    path = Path(name).expanduser()
-    if not name or not path.exists():
-        hint = f" For that job's dataset, write job:{name}." if name.isdigit() else ""
-        raise BadInput(f"There is no folder or file {name}.{hint}")
-    return path
 
 
 def _prefix(data: str, other: str) -> str:

@@ -3,17 +3,21 @@
 import json
 import shutil
 import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 from clfq.data.manifest import Manifest
 from clfq.errors import BadInput
 from clfq.files import replacing, write_private
-from clfq.jobs.record import DATASET, PREDICTIONS, PREVIEW, Job
+from clfq.jobs.record import DATASET, FINAL, PREDICTIONS, PREVIEW, ROWS, Job
+from clfq.ml import BUNDLE_CONFIG, BUNDLE_FILES
 from clfq.reporter import Reporter
 from clfq.settings import Settings
 from clfq.store.blobs import Store
 
-FORMATS = ("folders", "npz")
+FORMATS = ("folders", "npz", "onnx")
 
 
 def _check_free(path: Path, is_folder: bool, force: bool) -> None:
@@ -52,20 +56,32 @@ def fetch(
     if job.collected:
         raise BadInput(f"`clfq gc` has removed job {job.id}'s files.")
     format = format or ("npz" if path.suffix.lower() == ".npz" else None)
-    if format not in (None, *FORMATS) or (format and DATASET not in job.files):
-        raise BadInput(f"--format {format}: a dataset's images come as {' or '.join(FORMATS)}.")
+    if format not in (None, *FORMATS):
+        raise BadInput(f"--format {format}: give {', '.join(FORMATS[:-1])} or {FORMATS[-1]}.")
+    if format == "onnx" and BUNDLE_CONFIG not in job.files:
+        raise BadInput(f"--format onnx is for a model, and job {job.id} has none.")
+    if format in ("folders", "npz") and (DATASET not in job.files or job.noun != "image"):
+        raise BadInput(f"--format {format} is for a dataset of images, and job {job.id} has none.")
     if job.state != "succeeded":
         reporter.note(f"Job {job.id} has not succeeded: these are its outputs so far.")
 
     if PREDICTIONS in job.files:
-        from clfq.data.writers import convert
-
         check_predictions_path(path, force, PREVIEW in job.files)
-        with store.open(job.files[PREDICTIONS]) as stored, replacing(path) as file:
-            convert(stored, file, path.suffix.lower())
-        if PREVIEW in job.files:
-            with replacing(preview_path(path)) as file:
-                file.write(store.read(job.files[PREVIEW]))
+        _write_predictions(store, job, path, False, reporter)
+    elif format == "onnx":
+        from clfq.ml.portable import onnx_files
+
+        _check_free(path, True, force)
+        reporter.progress("Exporting", 0, 0, "")
+        files, gap = onnx_files(
+            {n: store.read(d) for n, d in job.files.items() if n in BUNDLE_FILES}
+        )
+        for name, data in files.items():
+            with replacing(path / name) as file:
+                file.write(data)
+        reporter.note(
+            f"Checked against the original: the probabilities differ by at most {gap:.1g}."
+        )
     else:
         arrays_alone = format == "npz" and path.suffix.lower() == ".npz"
         _check_free(path, not arrays_alone, force)
@@ -84,32 +100,46 @@ def fetch(
     store.folder.trim()
 
 
-def write_files(store: Store, job: Job, folder: Path) -> None:
+def _write_predictions(
+    store: Store, job: Job, path: Path, append: bool, reporter: Reporter
+) -> None:
+    from clfq.data.tables import shards
+    from clfq.data.writers import WRITERS
+
+    digests = json.loads(store.read(job.files[PREDICTIONS]))
+    first = shards.load(store.read(digests[0]))
+
+    def batches() -> Iterator[Any]:
+        for number, digest in enumerate(digests):
+            reporter.progress("Writing", number, len(digests), "part")
+            yield from (shards.load(store.read(digest)) if number else first).to_batches()
+
+    if append:
+        from clfq.appending import Earlier
+
+        if len(first) or not path.exists():
+            Earlier(path).extend(first.schema, batches())
+    else:
+        with replacing(path) as file:
+            WRITERS[path.suffix.lower()](file, first.schema, batches())
+    if PREVIEW in job.files:
+        with replacing(preview_path(path)) as file:
+            file.write(store.read(job.files[PREVIEW]))
+
+
+def write_files(store: Store, job: Job, folder: Path, skip: Collection[str] = ()) -> None:
     for name, digest in job.files.items():
-        if name == DATASET:
-            _write_manifest(Manifest.load(store.read(digest)), folder / "manifest.csv")
+        if name in (DATASET, FINAL, *skip):
             continue
         with store.open(digest) as blob, replacing(folder / Path(name).name) as file:
-            shutil.copyfileobj(blob, file)
+            if name == ROWS:
+                from clfq.data.tables import shards
+                from clfq.data.writers import write_csv
 
-
-def _write_manifest(manifest: Manifest, path: Path) -> None:
-    import pyarrow as pa
-
-    from clfq.data.writers import write_csv
-
-    samples = manifest.samples
-    firsts = {sample.picture: sample for sample in reversed(samples)}
-    columns = {
-        n: [getattr(s, n) for s in samples] for n in ("path", "label", "split", "error", "group")
-    }
-    columns["copy_of"] = [
-        firsts[s.picture].path if s.picture and firsts[s.picture] is not s else None
-        for s in samples
-    ]
-    schema = pa.schema([(name, pa.string()) for name in columns])
-    with replacing(path) as file:
-        write_csv(file, schema, [pa.record_batch(columns, schema=schema)])
+                rows = shards.load(blob.read())
+                write_csv(file, rows.schema, rows.to_batches())
+            else:
+                shutil.copyfileobj(blob, file)
 
 
 class Deliveries:
@@ -121,16 +151,22 @@ class Deliveries:
     def expect(self, uid: str, path: Path, force: bool) -> None:
         write_private(self._folder / uid, json.dumps([str(path.absolute()), force]))
 
-    def deliver(self, store: Store, job: Job) -> Path | None:
+    def deliver(self, store: Store, job: Job, reporter: Reporter) -> Path | None:
         note = self._folder / Path(job.uid).name
-        try:
-            path, force = json.loads(note.read_text())
-        except FileNotFoundError:
+        if not note.exists():
             return None
-        try:
-            fetch(store, job, Path(path), force, None, Reporter())
-        except BadInput as refusal:
+        from filelock import FileLock
+
+        with FileLock(self._folder / "lock") if job.spec["append"] else nullcontext():
+            try:
+                written, force = json.loads(note.read_text())
+                check_predictions_path(path := Path(written), force, PREVIEW in job.files)
+                _write_predictions(store, job, path, job.spec["append"], reporter)
+            except FileNotFoundError:
+                return None
+            except BadInput as refusal:
+                note.unlink(missing_ok=True)
+                raise BadInput(f"{refusal} To get them: clfq fetch {job.id} -o FILE") from None
             note.unlink(missing_ok=True)
-            raise BadInput(f"{refusal} To get them: clfq fetch {job.id} -o FILE") from None
-        note.unlink(missing_ok=True)
-        return Path(path)
+        store.folder.trim()
+        return path

@@ -1,6 +1,9 @@
 """What a job is asked to do. These feed the flags, the Python API and MLflow's parameters."""
 
 import difflib
+import math
+from collections.abc import Iterable, Mapping
+from itertools import islice, product
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -20,7 +23,19 @@ from clfq.recipes.layers import Layer
 
 DIGITS = "sample:digits"
 DECODING = ("size", "fit", "filter", "enlarge", "frame")  # the options that decide the pixels
-OWN_MODELS = ("cnn", "layers")  # any other, but auto, is timm's or torchvision's
+OWN_MODELS = ("cnn", "layers")  # any other for images, but auto, is timm's or torchvision's
+TABLE_MODELS = ("auto", "mlp", "gbdt", "layers")
+MAX_TRIALS = 1000
+VIEWS = ("crop", "zoom", "shift", "rotate", "shear", "light", "flip")
+_FOR_IMAGES = (
+    *DECODING,
+    *VIEWS,
+    *("images", "in_place", "label_pattern", "group_pattern", "weights", "from_scratch", "tune"),
+    *("augment", "preview", "append"),
+)
+_FOR_TREES = ("leaves", "min_leaf")
+_FOR_NETWORKS = ("batch_size", "optimizer", "schedule", "weight_decay", "label_smoothing")
+_FOR_ROWS = ("ignore", "decimal", "dates", *_FOR_TREES)
 
 JobId = Annotated[int, BeforeValidator(values.job_id)]
 Name = Annotated[str, BeforeValidator(values.as_text), Field(min_length=1)]
@@ -29,6 +44,10 @@ Device = Annotated[
     Literal["auto", "gpu", "cpu"],
     Field(description="Where to run: auto takes a GPU when the cluster has one."),
 ]
+
+
+def flag(option: str) -> str:
+    return "--try" if option == "tries" else f"--{option.replace('_', '-')}"
 
 
 class Spec(BaseModel):
@@ -45,6 +64,18 @@ class Spec(BaseModel):
         None,
         title="N|max",
         description="Of a TIFF stack: one frame, from 0, or the brightest of all.",
+    )
+    sheet: Name | None = Field(
+        None, title="NAME", description="A workbook's sheet, by name or position."
+    )
+    header: bool | None = Field(
+        None, description="Whether a table has a header. Default: by its look."
+    )
+    decimal: Literal["point", "comma"] | None = Field(
+        None, title="point|comma", description="The decimal mark, where a table leaves it open."
+    )
+    dates: Literal["day-first", "month-first"] | None = Field(
+        None, title="ORDER", description="day-first or month-first, where a table leaves it open."
     )
     experiment: str = Field(
         "clfq", min_length=1, max_length=200, description="The MLflow experiment to log to."
@@ -73,6 +104,17 @@ class Spec(BaseModel):
         except ValidationError as refusal:
             raise BadInput("\n".join(map(cls._explain, refusal.errors()))) from None
 
+    def given(self, names: Iterable[str]) -> list[str]:
+        """The flags among these options that differ from their defaults."""
+        fields = type(self).model_fields
+        return [flag(n) for n in names if n in fields and getattr(self, n) != fields[n].default]
+
+    def check(self, noun: str) -> None:
+        """Refuse what cannot work on images, or on rows."""
+        if unfit := self.given(_FOR_IMAGES if noun == "row" else _FOR_ROWS):
+            kinds = ("images", "is a table") if noun == "row" else ("tables", "holds images")
+            raise BadInput(f"{unfit[0]} is for {kinds[0]}, but {self.data} {kinds[1]}.")
+
     @classmethod
     def _explain(cls, error: Any) -> str:
         name = error["loc"][0]
@@ -89,20 +131,26 @@ class Spec(BaseModel):
         if name == "layers":
             place = [f"number {p + 1}" if isinstance(p, int) else p for p in error["loc"][1:]]
             return f"The recipe's {', '.join(['layers', *place])}: {reason}."
-        return f"--{name.replace('_', '-')} {error['input']}: {reason}."
+        return f"{flag(name)} {error['input']}: {reason}."
 
 
-class PreprocessSpec(Spec):
-    kind = "preprocess"
-
+class LabelledSpec(Spec):
     label: Name | None = Field(
-        None, title="COLUMN", description="A labels file's label column, by name or position."
+        None, title="COLUMN", description="The label column, by name or position."
     )
     label_pattern: Pattern | None = Field(
         None, title="REGEX", description="Take each label from the path: the first group."
     )
+
+
+class PreprocessSpec(LabelledSpec):
+    kind = "preprocess"
+
+    ignore: Annotated[tuple[Name, ...], BeforeValidator(values.many)] = Field(
+        (), title="COLUMN", description="Leave a table's column out. May be repeated."
+    )
     group_by: Name | None = Field(
-        None, title="COLUMN", description="Keep images that share this column's value in one split."
+        None, title="COLUMN", description="Keep rows that share this column's value in one split."
     )
     group_pattern: Pattern | None = Field(
         None, title="REGEX", description="Keep images whose paths give one match in one split."
@@ -113,7 +161,7 @@ class PreprocessSpec(Spec):
         None, title="A/B/C", description="Train/val/test as shares or counts. Default: 70/15/15."
     )
     split_from: JobId | None = Field(
-        None, title="JOB", description="Keep that job's split for the images that it had."
+        None, title="JOB", description="Keep that job's split for the inputs that it had."
     )
     seed: int = Field(0, ge=0, lt=2**31, description="Seeds the split and the training.")
     size: int | None = Field(
@@ -145,7 +193,9 @@ class TrainSpec(PreprocessSpec):
     kind = "train"
 
     model: Name = Field(
-        "auto", title="NAME", description="auto, cnn, or any timm or torchvision classifier."
+        "auto",
+        title="NAME",
+        description="auto; cnn or any timm or torchvision name; for tables, mlp or gbdt.",
     )
     effort: Literal["fast", "normal", "best"] = Field(
         "normal", title="fast|normal|best", description="How much time clfq's choices may cost."
@@ -163,7 +213,9 @@ class TrainSpec(PreprocessSpec):
     epochs: int | None = Field(
         None, ge=1, le=10_000, title="N", description="Passes over the data."
     )
-    batch_size: int | None = Field(None, ge=2, le=65_536, title="N", description="Images per step.")
+    batch_size: int | None = Field(
+        None, ge=2, le=65_536, title="N", description="Examples per step."
+    )
     lr: float | None = Field(None, gt=0, title="RATE", description="Peak learning rate.")
     patience: int | None = Field(
         None, ge=1, title="N", description="Stop after so many epochs with no better score."
@@ -173,7 +225,7 @@ class TrainSpec(PreprocessSpec):
         title="NAME",
         description="Picks the epoch: loss, accuracy, balanced_accuracy or macro_f1.",
     )
-    balance: bool = Field(True, description="Even out classes of very different sizes.")
+    balance: bool | None = Field(None, description="Favour rare classes. Default: for images only.")
     recall: Annotated[
         dict[str, Annotated[float, Field(gt=0, le=1)]], BeforeValidator(values.recalls)
     ] = Field({}, title="CLASS=SHARE", description="Find this share of a class. May be repeated.")
@@ -199,10 +251,14 @@ class TrainSpec(PreprocessSpec):
     label_smoothing: float | None = Field(
         None, ge=0, lt=1, title="SHARE", description="Softens labels."
     )
+    leaves: int | None = Field(None, ge=2, le=4096, title="N", description="The most in a tree.")
+    min_leaf: int | None = Field(
+        None, ge=1, le=10**6, title="N", description="The fewest rows in a leaf."
+    )
     device: Device = "auto"
     # With no description, these have no flag, and come from a recipe.
     epsilon: float | None = Field(None, gt=0)
-    init: Literal["torch", "glorot"] = "torch"
+    init: Literal["torch", "glorot", "uniform"] = "torch"
     layers: list[Layer] | None = Field(None, min_length=1, max_length=200)
 
     @classmethod
@@ -213,11 +269,23 @@ class TrainSpec(PreprocessSpec):
         if given.get("model", "layers") != "layers":
             base.pop("layers", None)
         merged = base | given
-        spec = super().parse(**merged | ({"model": "layers"} if merged.get("layers") else {}))
-        spec._check()
-        return spec
+        return super().parse(**merged | ({"model": "layers"} if merged.get("layers") else {}))
 
-    def _check(self) -> None:
+    def check(self, noun: str) -> None:
+        super().check(noun)
+        if self.model not in (TABLE_MODELS if noun == "row" else {self.model} - {"mlp", "gbdt"}):
+            found, choice = (
+                ("is a table", "mlp or gbdt")
+                if noun == "row"
+                else ("holds images", "cnn, resnet18, ...")
+            )
+            raise BadInput(f"--model {self.model}: {self.data} {found}, so give auto, {choice}.")
+        if noun == "row" and (
+            unfit := self.given(_FOR_NETWORKS if self.model in ("auto", "gbdt") else _FOR_TREES)
+        ):
+            raise BadInput(
+                f"{unfit[0]} needs --model {'mlp' if self.model in ('auto', 'gbdt') else 'gbdt'}."
+            )
         kinds = [layer.type for layer in self.layers or []]
         if self.model == "layers" and (kinds[-1:] != ["output"] or kinds.count("output") > 1):
             raise BadInput('A recipe\'s layers must end with the one whose type is "output".')
@@ -230,14 +298,105 @@ class TrainSpec(PreprocessSpec):
             )
         if self.optimizer == "muon" and self.model != "cnn":
             raise BadInput("--optimizer muon rescales every filter, which suits --model cnn alone.")
-        views = (self.crop, self.zoom, self.shift, self.rotate, self.shear, self.light, self.flip)
-        if self.tune == "head" and (any(views) or self.augment not in (None, "none")):
+        varied = any(getattr(self, name) for name in VIEWS) or self.augment not in (None, "none")
+        if self.tune == "head" and varied:
             raise BadInput("--tune head sees each image once, so cannot augment. Use --tune last.")
+
+
+class SweepSpec(TrainSpec):
+    kind = "sweep"
+
+    tries: Annotated[dict[str, list[str] | str], BeforeValidator(values.tries)] = Field(
+        {},
+        title="KEY=VALUES",
+        description="An option's values: model=cnn,resnet18 or lr=1e-4..1e-2. May be repeated.",
+    )
+    trials: int | None = Field(
+        None,
+        ge=1,
+        le=MAX_TRIALS,
+        title="N",
+        description="Default: the whole grid, or 20 for a range.",
+    )
+    early_stop: bool = Field(True, description="Stop the trials that fall behind.")
+
+    @property
+    def grid(self) -> int | None:
+        """How many combinations there are, if all the values are listed."""
+        listed = not any(isinstance(tried, str) for tried in self.tries.values())
+        return math.prod(map(len, self.tries.values())) if listed else None
+
+    @property
+    def total(self) -> int:
+        return min(self.trials or self.grid or 20, self.grid or MAX_TRIALS)
+
+    def trial(self, tried: Mapping[str, Any]) -> TrainSpec:
+        shared = {n: getattr(self, n) for n in TrainSpec.model_fields if n != "recipe"}
+        return TrainSpec.parse(
+            **shared | ({"layers": None} if "model" in tried else {}) | dict(tried)
+        )
+
+    def ends(self, name: str) -> list[str]:
+        """An option's listed values, or the two ends of its range."""
+        tried = self.tries[name]
+        return [f"{end:.12g}" for end in values.span(tried)] if isinstance(tried, str) else tried
+
+    def check(self, noun: str) -> None:
+        """Some trials may fail for their mix of options, but not all."""
+        if not self.tries:
+            raise BadInput("A sweep needs values to try, such as --try lr=1e-4..1e-2.")
+        if self.total > MAX_TRIALS:
+            raise BadInput(
+                f"The grid has {self.total:,} trials; the limit is {MAX_TRIALS:,}. List fewer "
+                "values, or give --trials for a sample of it."
+            )
+        for name in self.tries:
+            if name not in TRIED:
+                raise BadInput(f"--try {name}: a sweep can try {', '.join(TRIED)}.")
+            if name in self.model_fields_set and self.given([name]) and not self.recipe:
+                raise BadInput(f"Give either {flag(name)} or --try {name}=...")
+            specs = [self.trial({name: value}) for value in self.ends(name)]
+            if isinstance(self.tries[name], str) and type(getattr(specs[0], name)) not in (
+                int,
+                float,
+            ):
+                raise BadInput(f"--try {name}: list its values, with commas between them.")
+        refusals = []
+        for mix in islice(product(*map(self.ends, self.tries)), MAX_TRIALS):
+            try:
+                return self.trial(dict(zip(self.tries, mix, strict=True))).check(noun)
+            except BadInput as refusal:
+                refusals.append(refusal)
+        raise refusals[0]
+
+
+# What the trials of a sweep may differ in: not their data, nor what they are ranked by.
+TRIED = (
+    *("model", "effort", "from_scratch", "tune", "epochs", "lr", "patience", "balance", "augment"),
+    *("seed", "size", "fit", "filter", *_FOR_NETWORKS, *VIEWS, *_FOR_TREES),
+)
 
 
 class PredictSpec(Spec):
     kind = "predict"
 
     model: str
+    top_k: int = Field(1, ge=1, le=100, title="K", description="Give the K likeliest classes.")
+    min_confidence: float | None = Field(
+        None, ge=0, le=1, title="SHARE", description="Mark the rows under this as unsure."
+    )
+    append: bool = Field(False, description="Add only the images that the output file lacks.")
     preview: bool = Field(False, description="Also write a sheet of images with their predictions.")
     device: Device = "auto"
+
+
+class EvaluateSpec(LabelledSpec):
+    kind = "evaluate"
+
+    model: str
+    device: Device = "auto"
+
+
+SPECS: dict[str, type[Spec]] = {
+    spec.kind: spec for spec in (PreprocessSpec, TrainSpec, SweepSpec, PredictSpec, EvaluateSpec)
+}

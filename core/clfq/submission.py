@@ -2,188 +2,237 @@
 
 import statistics
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
-from clfq import text, values, weights
+from clfq import models, text, weights
 from clfq.cluster.home import LOOPBACK
 from clfq.cluster.join import Cluster
-from clfq.data import layout, split
 from clfq.errors import BadInput
 from clfq.jobs.ledger import Draft
-from clfq.jobs.record import DATASET, LISTING, PUBLISH, SPLIT_FROM, WEIGHTS, Job, Shard, Step
-from clfq.listing import Lister
+from clfq.jobs.record import DATASET, LISTING, SPLIT_FROM, WEIGHTS, Record
+from clfq.jobs.steps import steps
+from clfq.listing import Images, Lacks, is_file_of_rows
 from clfq.ml import auto
 from clfq.reporter import Reporter
 from clfq.settings import Settings, current_user
-from clfq.specs import DECODING, OWN_MODELS, PredictSpec, PreprocessSpec, Spec, TrainSpec
+from clfq.specs import (
+    DECODING,
+    OWN_MODELS,
+    EvaluateSpec,
+    PredictSpec,
+    PreprocessSpec,
+    Spec,
+    SweepSpec,
+    TrainSpec,
+)
 from clfq.store.blobs import Store
-from clfq.store.packs import Part, pack_parts
 
-# Options that decide which files are read, and so are settled once a job has made its dataset.
-_LISTING = (
+if TYPE_CHECKING:
+    from clfq.sheets import InputRows, TrainingRows
+
+# Options that decide what is read, and so are settled once a job has made its dataset.
+_READING = (
     "images",
+    "sheet",
+    "header",
     "label",
     "label_pattern",
+    "ignore",
     "group_by",
     "group_pattern",
     "val_data",
     "test_data",
 )
+_DATASETS = ("preprocess", "train", "sweep")
 
 
-def steps(spec: Spec) -> list[Step]:
-    if isinstance(spec, PredictSpec):
-        return [Step("predict", spec.device, sharded=True), Step("merge")]
-    preprocess = [
-        Step("decode", sharded=True),
-        Step("scale"),
-        Step("rescale", sharded=True),
-        Step("split"),
-    ]
-    if isinstance(spec, TrainSpec):
-        # The plan suits the device, so it is made where the training will run.
-        learn = [
-            Step("prepare"),
-            Step("embed", spec.device, sharded=True),
-            Step("train", spec.device),
-        ]
-        return [Step("plan", spec.device), *preprocess, *learn, PUBLISH]
-    return [Step("plan"), *preprocess, PUBLISH]
+class DryRun(Record):
+    """How the data was understood, and what would run."""
+
+    kind: str
+    data: list[str]  # in words
+    classes: list[str]
+    counts: dict[str, int]  # roughly: copies and groups move a few
+    model: str | None
+    steps: list[str]
+    spec: dict[str, Any]
 
 
-def draft(spec: Spec, settings: Settings, join: Callable[[], Cluster], reporter: Reporter) -> Draft:
-    """Check the data, and only then `join` the cluster, check the rest and upload."""
-    from_job = spec.data.startswith("job:")
-    if from_job and isinstance(spec, PredictSpec):
-        raise BadInput(f"predict reads images from a folder, not from {spec.data}.")
-    parts = [] if from_job else Lister(spec, settings, reporter).parts()
-    model_uri = _model_uri(spec.model) if isinstance(spec, PredictSpec) else None
-    own_weights = _check_training(spec, parts, settings) if isinstance(spec, TrainSpec) else None
+class Submission:
+    """Checks the data first, and only then calls `join`, unless the job needs another's files."""
 
-    cluster = join()
-    store = replace(cluster.store, owner=uuid.uuid4().hex)
-    inputs: dict[str, str] = {}
-    needs: dict[str, int] = {}
-    for other in spec.after:
-        _usable(cluster.ledger.job(other))
-    if model_uri:
-        inputs |= _bundle_from_mlflow(cluster, store, model_uri)
-    elif isinstance(spec, PredictSpec):
-        needs["model"] = _needed(cluster, spec.model, "a model", ("train",)).id
-    elif isinstance(spec, PreprocessSpec):
-        spec, needs = _with_earlier_datasets(cluster, spec, from_job)
+    def __init__(
+        self,
+        spec: Spec,
+        settings: Settings,
+        join: Callable[[], Cluster],
+        reporter: Reporter,
+        lacks: Lacks | None = None,
+    ) -> None:
+        """`lacks` picks the paths that --append predicts."""
+        self._spec, self._settings, self._join, self._reporter = spec, settings, join, reporter
+        self.config: dict[str, Any] = {}  # of the model that it uses, if that is trained yet
+        self._needs: dict[str, int] = {}
+        self._model: models.Model | None = None
+        self._data: Images | TrainingRows | InputRows | None = None
+        if isinstance(spec, PredictSpec | EvaluateSpec):
+            self._data = self._inputs(spec, lacks)
+        elif not spec.data.startswith("job:"):
+            self._data = self._labelled()
+        self._noun = self._data.noun if self._data else ""
+        if self._data:
+            self._check()
+        if isinstance(spec, PreprocessSpec):
+            self._follow_earlier_datasets(spec)
+        if not self._data:
+            self._check()
 
-    if own_weights:
-        inputs[WEIGHTS] = store.put(own_weights)
-    elif isinstance(spec, TrainSpec) and (name := _likely_backbone(cluster, spec, parts)):
-        weights.offer(store, name, reporter)
+    @cached_property
+    def _cluster(self) -> Cluster:
+        return self._join()
 
-    shards = []
-    if parts:
-        manifest = pack_parts(store, parts, spec.in_place, reporter)
-        inputs[LISTING] = store.put(manifest.dump())
-        if isinstance(spec, PredictSpec):
-            shards = [Shard(*pack) for pack in manifest.packs]
-    return Draft(store.owner, current_user(), spec, steps(spec), inputs, needs, shards)
+    def _labelled(self) -> "Images | TrainingRows":
+        spec = self._spec
+        assert isinstance(spec, PreprocessSpec)
+        if is_file_of_rows(spec.data, self._settings):
+            from clfq import sheets
 
+            if not sheets.names_images(
+                table := sheets.open_table(spec.data, spec, self._settings), spec
+            ):
+                spec.check("row")
+                return sheets.TrainingRows(table, spec, self._settings, self._reporter)
+        return Images(spec, self._settings, self._reporter)
 
-def _check_training(spec: TrainSpec, parts: Sequence[Part], settings: Settings) -> bytes | None:
-    """Returns the user's own weights, if any."""
-    samples = [sample for part in parts for sample in part.samples]
-    classes = layout.training_classes(samples)
-    if parts and (unknown := spec.recall.keys() - set(classes)):
-        known = text.some(classes, 10)
-        raise BadInput(f"--recall: there is no class {text.some(unknown)}. There are: {known}.")
-    if parts and (spec.patience or spec.recall):
-        own = any(sample.given_split == "val" for sample in samples)
-        if not own and "val" not in split.shares(samples, spec.split):
-            raise BadInput("--patience and --recall need a validation set, but --split gives none.")
-    if spec.model not in ("auto", *OWN_MODELS):
-        weights.full_name(spec.model, settings)
-    return weights.read_file(spec) if spec.weights else None
+    def _inputs(
+        self, spec: PredictSpec | EvaluateSpec, lacks: Lacks | None
+    ) -> "Images | InputRows":
+        if spec.data.startswith("job:"):
+            raise BadInput(f"{spec.kind} reads a folder or a file, not {spec.data}.")
+        models.check_written(spec.model)
+        tabular = is_file_of_rows(spec.data, self._settings)
+        self._model = model = models.find(self._cluster, spec.model)
+        self.config = config = model.config(self._cluster) or {}
+        if model.job:
+            self._needs["model"] = model.job.id
+        if "columns" not in config and not (model.job and model.job.noun == "row"):
+            return Images(spec, self._settings, self._reporter, config.get("classes"), lacks)
+        if not tabular:
+            raise BadInput(
+                f"Model {spec.model} was trained on a table, but {spec.data} is not one."
+            )
+        from clfq import sheets
 
+        table = sheets.open_table(spec.data, spec, self._settings)
+        return sheets.InputRows(table, spec, config.get("columns"), self._reporter)
 
-def _likely_backbone(cluster: Cluster, spec: TrainSpec, parts: Sequence[Part]) -> str | None:
-    """The pretrained model to offer other machines' workers, which may not reach its hub."""
-    config = cluster.stack.config() if cluster.stack else None
-    all_here = config and config.listen == LOOPBACK and config.workers != 0
-    if all_here or spec.model in OWN_MODELS or spec.from_scratch:
-        return None
-    if spec.model != "auto":
-        return weights.full_name(spec.model, cluster.settings)
-    sizes = [file.size for part in parts for file in part.files if file]
-    if statistics.median(sizes or [0]) < 1500:  # so small that auto will train from scratch
-        return None
-    gpu = spec.device != "cpu" and any(worker.gpu for worker in cluster.roster.workers())
-    return auto.backbone(spec.effort, gpu).model
+    def _check(self) -> None:
+        spec, data = self._spec, self._data
+        spec.check(self._noun)
+        if not isinstance(spec, TrainSpec):
+            return
+        if data and (pool := getattr(data, "pool", None)):
+            if unknown := spec.recall.keys() - set(classes := getattr(data, "classes", ())):
+                known = text.some(classes, 10)
+                raise BadInput(
+                    f"--recall: there is no class {text.some(unknown)}. There are: {known}."
+                )
+            watched = spec.patience or spec.recall or spec.kind == "sweep"
+            if watched and "val" not in {*pool.own, *pool.shares(spec.split)}:
+                what = "A sweep needs" if spec.kind == "sweep" else "--patience and --recall need"
+                raise BadInput(f"{what} a validation set, but --split gives none.")
+        for name in self._tried("model") if self._noun == "image" else ():
+            if name not in ("auto", *OWN_MODELS):
+                weights.full_name(name, self._settings)
+        self._own_weights = weights.read_file(spec) if spec.weights else None
 
+    def _tried(self, option: str) -> list[str]:
+        spec = self._spec
+        swept = isinstance(spec, SweepSpec) and spec.tries.get(option)
+        return list(swept or [getattr(spec, option)])
 
-def _with_earlier_datasets(
-    cluster: Cluster, spec: PreprocessSpec, from_job: bool
-) -> tuple[PreprocessSpec, dict[str, int]]:
-    """`job:N` is resized and split as job N was, except where the options say otherwise."""
-    needs, inherited, kinds = {}, {}, ("preprocess", "train")
-    if from_job:
-        if fixed := [name for name in _LISTING if getattr(spec, name)]:
-            flag = fixed[0].replace("_", "-")
-            raise BadInput(f"--{flag} cannot change {spec.data}. Give the original data instead.")
-        earlier = _needed(cluster, spec.data, "a dataset", kinds)
-        needs[DATASET] = earlier.id
-        inherited = {k: earlier.spec[k] for k in DECODING if k not in spec.model_fields_set}
-        if spec.split is None and spec.split_from is None:
-            inherited["split_from"] = earlier.id
-    if split_from := inherited.get("split_from", spec.split_from):
-        earlier = _needed(cluster, str(split_from), "a split", kinds)
-        needs[SPLIT_FROM] = earlier.id
-        inherited["split"] = spec.split or earlier.spec["split"]
-    return spec.model_copy(update=inherited), needs
+    def _follow_earlier_datasets(self, spec: PreprocessSpec) -> None:
+        """`job:N` is resized and split as job N was, except where the options say otherwise."""
+        inherited: dict[str, Any] = {}
+        if not self._data:
+            if fixed := spec.given(_READING):
+                raise BadInput(
+                    f"{fixed[0]} cannot change {spec.data}. Give the original data instead."
+                )
+            earlier = models.source_job(self._cluster, spec.data, "a dataset", _DATASETS)
+            self._needs[DATASET], self._noun = earlier.id, earlier.noun
+            kept = (*DECODING, "decimal", "dates")
+            inherited = {k: earlier.spec[k] for k in kept if k not in spec.model_fields_set}
+            if spec.split is None and spec.split_from is None:
+                inherited["split_from"] = earlier.id
+        if split_from := inherited.get("split_from", spec.split_from):
+            earlier = models.source_job(self._cluster, str(split_from), "a split", _DATASETS)
+            if earlier.noun != self._noun:
+                raise BadInput(
+                    f"--split-from {earlier.id}: that job split {earlier.noun}s, not {self._noun}s."
+                )
+            self._needs[SPLIT_FROM] = earlier.id
+            inherited["split"] = spec.split or earlier.spec["split"]
+        self._spec = spec.model_copy(update=inherited)
 
-
-def _model_uri(model: str) -> str | None:
-    """MODEL as an MLflow URI, or None if it names a job."""
-    if model.startswith(("models:/", "runs:/")):
-        return model
-    if "@" in model:
-        return f"models:/{model}"
-    try:
-        values.job_id(model)
-    except ValueError:
-        raise BadInput(
-            f"{model} is not a model. Give a train job's number (`clfq jobs` lists them), "
-            "NAME@ALIAS, or an MLflow URI such as models:/NAME/1."
-        ) from None
-    return None
-
-
-def _bundle_from_mlflow(cluster: Cluster, store: Store, uri: str) -> dict[str, str]:
-    from clfq.tracking.session import session
-
-    with session(cluster) as mlflow:
-        from clfq.tracking.models import download_bundle
-
-        return {name: store.put(data) for name, data in download_bundle(mlflow, uri).items()}
-
-
-def _usable(job: Job) -> None:
-    if job.state in ("failed", "cancelled"):
-        raise BadInput(
-            f"Job {job.id} {'failed' if job.state == 'failed' else 'was cancelled'}, so nothing "
-            f"can follow it. `clfq retry {job.id}` runs it again."
+    def draft(self) -> Draft:
+        """Upload what the store lacks."""
+        spec, cluster = self._spec, self._cluster
+        for other in spec.after:
+            models.usable(cluster.ledger.job(other))
+        store = replace(cluster.store, owner=uuid.uuid4().hex)
+        inputs: dict[str, str] = {}
+        if self._model:
+            inputs |= {name: store.put(data) for name, data in self._model.files.items()}
+            spec = spec.model_copy(update={"model": self._model.name})
+        elif isinstance(spec, TrainSpec) and self._noun == "image":
+            inputs |= self._weights(spec, store)
+        shards = []
+        if self._data:
+            inputs[LISTING], shards = self._data.put(store)
+        plan = steps(spec, self._noun)
+        return Draft(
+            store.owner, current_user(), spec, plan, inputs, self._needs, shards, self._noun
         )
 
+    def _weights(self, spec: TrainSpec, store: Store) -> Mapping[str, str]:
+        """Workers on other machines may not reach the model hub, so they are offered its weights."""
+        if self._own_weights:
+            return {WEIGHTS: store.put(self._own_weights)}
+        config = self._cluster.stack.config() if self._cluster.stack else None
+        if spec.from_scratch or (config and config.listen == LOOPBACK and config.workers != 0):
+            return {}
+        parts = self._data.parts if isinstance(self._data, Images) else []
+        # With files so small, auto will train from scratch.
+        tiny = statistics.median([f.size for part in parts for f in part.files if f] or [0]) < 1500
+        gpu = spec.device != "cpu" and any(worker.gpu for worker in self._cluster.roster.workers())
+        for model in self._tried("model"):
+            if model not in ("auto", *OWN_MODELS):
+                weights.offer(store, weights.full_name(model, self._settings), self._reporter)
+            for effort in self._tried("effort") if model == "auto" and not tiny else ():
+                weights.offer(store, auto.backbone(effort, gpu).model, self._reporter)
+        return {}
 
-def _needed(cluster: Cluster, name: str, what: str, kinds: tuple[str, ...]) -> Job:
-    """The job whose files this one reads. It need not have finished."""
-    try:
-        job = cluster.ledger.job(values.job_id(name))
-    except ValueError as error:
-        raise BadInput(f"{name}: {error}.") from None
-    if job.kind not in kinds:
-        raise BadInput(f"Job {job.id} is a {job.kind} job; {what} comes from a {kinds[0]} job.")
-    _usable(job)
-    if job.collected:
-        uri = (job.result or {}).get("model_uri") if what == "a model" else None
-        instead = f" Its model is still in MLflow: use {uri}" if uri else ""
-        raise BadInput(f"`clfq gc` has removed job {job.id}'s files.{instead}")
-    return job
+    def dry_run(self) -> DryRun:
+        spec, data, counts = self._spec, self._data, {}
+        if isinstance(spec, PreprocessSpec) and (pool := getattr(data, "pool", None)):
+            counts = {
+                name: round(share * pool.usable) for name, share in pool.shares(spec.split).items()
+            }
+            counts |= pool.own
+        model = self._model.name if self._model else None
+        if isinstance(spec, TrainSpec):
+            model = ", ".join(self._tried("model"))
+            model += f"; {text.count(spec.total, 'trial')}" if isinstance(spec, SweepSpec) else ""
+        return DryRun(
+            kind=spec.kind,
+            data=data.describe() if data else [f"The dataset of {spec.data}."],
+            classes=getattr(data, "classes", None) or [],
+            counts=counts,
+            model=model,
+            steps=[step.name for step in steps(spec, self._noun)],
+            spec=spec.model_dump(),
+        )

@@ -1,7 +1,7 @@
 """Wording and ordering shared by messages, logs and listings."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 _DIGITS = re.compile(r"([0-9]+)")
 
@@ -37,3 +37,9 @@ def duration(seconds: float) -> str:
     minutes, seconds = divmod(round(seconds), 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours}h{minutes:02}m" if hours else f"{minutes}m{seconds:02}s"
+
+
+def lines(numbers: Sequence[int]) -> str:
+    shown = ", ".join(map(str, numbers[:5]))
+    more = f" and {len(numbers) - 5:,} more" if len(numbers) > 5 else ""
+    return f"line{'s' * (len(numbers) > 1)} {shown}{more}"

@@ -1,9 +1,16 @@
 """Option values as users type them. Each parser raises ValueError with what to type instead."""
 
+import math
 import re
 import unicodedata
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import PurePath
-from typing import Any
+from typing import Any, TypeVar
+
+from clfq.errors import BadInput
+
+T = TypeVar("T")
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
@@ -22,6 +29,18 @@ def job_id(value: str | int) -> int:
     if not match:
         raise ValueError("give a job's number, such as 12; `clfq jobs` lists them")
     return int(match[1])
+
+
+def is_job(value: str) -> bool:
+    return value.startswith("job:") or value.strip().isdecimal()
+
+
+def parsed(parser: Callable[[Any], T], value: Any, option: str = "") -> T:
+    """For a value that no spec holds."""
+    try:
+        return parser(value)
+    except ValueError as error:
+        raise BadInput(f"{option} {value}: {error}.".lstrip()) from None
 
 
 def pool_name(value: str) -> str:
@@ -55,6 +74,33 @@ def recalls(value: Any) -> Any:
     if not all(name for name, _, _ in pairs):
         raise ValueError("give a class and the share of it to find, such as scratch=0.98")
     return {unicodedata.normalize("NFC", name): share for name, _, share in pairs}
+
+
+def tries(value: Any) -> dict[str, list[str] | str]:
+    """From `model=cnn,resnet18` and `lr=1e-4..1e-2`, a list of such, or a dict of their halves."""
+    pairs = (
+        value.items()
+        if isinstance(value, dict)
+        else [str(v).partition("=")[::2] for v in many(value)]
+    )
+    found: dict[str, list[str] | str] = {}
+    for key, written in pairs:
+        name = str(key).strip().removeprefix("--").replace("-", "_")
+        words = map(str, written) if isinstance(written, list | tuple) else str(written).split(",")
+        listed = list(dict.fromkeys(filter(None, map(str.strip, words))))
+        if not name or not listed or name in found:
+            raise ValueError("give each option once, as in model=cnn,resnet18 or lr=1e-4..1e-2")
+        ranged = ".." in listed[0] and not listed[1:] and span(listed[0])
+        found[name] = listed[0] if ranged else listed
+    return found
+
+
+def span(written: str) -> tuple[float, float]:
+    with suppress(ValueError):
+        low, high = map(float, written.split(".."))
+        if -math.inf < low < high < math.inf:
+            return low, high
+    raise ValueError("a range goes from a number to a higher one, as in 1e-4..1e-2")
 
 
 def pattern(value: str) -> str:

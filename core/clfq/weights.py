@@ -6,7 +6,6 @@ from pathlib import Path
 
 from clfq.errors import BadInput, OutOfReach
 from clfq.files import write_private
-from clfq.ml import Refusal
 from clfq.reporter import Reporter
 from clfq.settings import Settings
 from clfq.specs import TrainSpec
@@ -20,10 +19,7 @@ def full_name(name: str, settings: Settings) -> str:
     if name not in known:
         from clfq.ml.images import backbones
 
-        try:
-            known[name] = backbones.find(name).model
-        except Refusal as refusal:
-            raise BadInput(str(refusal)) from None
+        known[name] = backbones.find(name).model
         write_private(memory, json.dumps(known))
     return known[name]
 
@@ -38,7 +34,7 @@ def read_file(spec: TrainSpec) -> bytes:
     try:
         backbone, weights = backbones.find(spec.model), backbones.from_file(path.read_bytes())
         backbones.trunk(backbone.library, backbone.model, spec.size or backbone.size, weights)
-    except Refusal as refusal:
+    except BadInput as refusal:
         raise BadInput(f"{path}: {refusal}") from None
     return weights
 

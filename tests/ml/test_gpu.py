@@ -3,15 +3,15 @@
 import numpy as np
 import pytest
 import torch
+from clfq.ml.fitting import Fitting
+from clfq.ml.plan import for_backbone
 from PIL import Image
 
 from clfq.ml import checkpoint
 from clfq.ml.bundle import Bundle, build
-from clfq.ml.fitting import Fitting
 from clfq.ml.images import backbones
 from clfq.ml.images.decode import Decoding
 from clfq.ml.images.heatmaps import heatmaps
-from clfq.ml.plan import for_backbone
 from support.pictures import encoded
 from support.training import arrows, examples, trained, trainer_for
 

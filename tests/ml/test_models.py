@@ -6,17 +6,17 @@ import numpy as np
 import pytest
 import timm
 import torch
+from clfq.ml.plan import for_layers
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 from torchvision import models
 
-from clfq.ml import Refusal, calibrate
+from clfq.ml import BadInput, calibrate
 from clfq.ml.bundle import build
 from clfq.ml.images import backbones
 from clfq.ml.images.augment import PRESETS, Augment
 from clfq.ml.images.heatmaps import heatmaps
-from clfq.ml.plan import for_layers
 from clfq.ml.scores import Scores
 from clfq.reports.training import TrainingReport
 from clfq.specs import TrainSpec
@@ -64,9 +64,9 @@ def test_a_recipes_settings_reach_the_optimiser_and_flags_override_them():
 
 
 def test_layers_that_do_not_fit_are_named():
-    with pytest.raises(Refusal, match=r"Layer 7 \(conv\)"):
+    with pytest.raises(BadInput, match=r"Layer 7 \(conv\)"):
         planned("catdog-cnn", size=16)
-    with pytest.raises(Refusal, match="softmax"):
+    with pytest.raises(BadInput, match="softmax"):
         planned("catdog-cnn", classes=3)
 
 
@@ -116,9 +116,9 @@ def test_a_users_weights_load_whole_or_are_refused():
     assert torch.allclose(ours.features(images * 255), theirs(normalised), atol=1e-3)
 
     for other in ("resnet34", "shufflenet_v2_x0_5"):
-        with pytest.raises(Refusal, match="do not fit"):
+        with pytest.raises(BadInput, match="do not fit"):
             transfer(other, 64, weights)
-    with pytest.raises(Refusal, match="tensors alone"):
+    with pytest.raises(BadInput, match="tensors alone"):
         saved(timm.create_model("test_resnet"))
 
 
@@ -126,7 +126,7 @@ def test_a_users_weights_load_whole_or_are_refused():
     ("name", "close"), [("resnet81", "resnet18"), ("resnet18.a1_in1", "resnet18.a1_in1k")]
 )
 def test_an_unknown_backbone_gets_a_suggestion(name, close):
-    with pytest.raises(Refusal, match=f"Did you mean {close}"):
+    with pytest.raises(BadInput, match=f"Did you mean {close}"):
         backbones.find(name)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from clfq.ml import Refusal, checkpoint
+from clfq.ml import BadInput, checkpoint
 from clfq.ml.answers import Calibration
 from clfq.ml.bundle import Bundle
 from clfq.ml.calibrate import best_temperature
@@ -60,7 +60,7 @@ def test_awkward_batches_train(images, batch_size, steps):
 
 
 def test_a_diverged_loss_is_refused_with_advice():
-    with pytest.raises(Refusal, match="lower --lr"):
+    with pytest.raises(BadInput, match="lower --lr"):
         trainer_for({"train": examples(*arrows(40, 0))}, epochs=3, lr=1e30).run()
 
 
@@ -116,7 +116,7 @@ def test_a_bundle_comes_back_whole_and_marks_unreadable_inputs():
     assert np.isnan(found.probabilities).all(1).tolist() == [False, True]
 
     newer = bundle.dump()["bundle.json"].replace(b'"format": 1', b'"format": 2')
-    with pytest.raises(Refusal, match="format version 2"):
+    with pytest.raises(BadInput, match="format version 2"):
         Bundle.load({"bundle.json": newer}, CPU)
 
 

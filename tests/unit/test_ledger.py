@@ -40,9 +40,9 @@ class Desk:
         return self.ledger.claim(self.sent.pop(0).unit, worker)
 
     def expire(self, claim):
-        self.ledger.sweep()
+        self.ledger.patrol()
         self.redis.zadd(keys.LEASES, {claim.unit: 0}, xx=True)
-        self.ledger.sweep()
+        self.ledger.patrol()
 
     def join(self, name, device="cpu", queue="default"):
         fields = dict(host="h", machine="m", pid=1, memory_used=0, memory_total=0, version="1")  # noqa: C408
@@ -112,8 +112,8 @@ def test_leases_get_a_full_term_after_an_outage(desk):
     claim = desk.claim()
     desk.redis.zadd(keys.LEASES, {claim.unit: 0})
     desk.redis.set(keys.LAST_SWEEP, 0)
-    desk.ledger.sweep()
-    desk.ledger.sweep()
+    desk.ledger.patrol()
+    desk.ledger.patrol()
     assert desk.ledger.renew(claim)
 
 
@@ -152,7 +152,7 @@ def test_gpu_work_follows_the_gpus(desk):
 
     desk.sent.clear()
     Roster(desk.redis, 60).leave(gpu)
-    desk.ledger.resend(["default"], False, desk.ledger.sweep() + 60_000)
+    desk.ledger.resend(["default"], False, desk.ledger.patrol() + 60_000)
     assert sorted((m.unit[0], m.device) for m in desk.sent) == [(n, "cpu") for n in "134"]
 
 
@@ -277,7 +277,7 @@ def test_no_order_of_faults_loses_a_job_or_commits_a_unit_twice(redis):
                 self.desk.expire(claim)
             for job in self.jobs():
                 self.ledger.retry(job.id, "ml")
-            self.ledger.resend(["default"], False, self.ledger.sweep() + 60_000)
+            self.ledger.resend(["default"], False, self.ledger.patrol() + 60_000)
             while self.desk.sent:
                 if claim := self.desk.claim():
                     self.commit(claim)

@@ -2,19 +2,24 @@
 
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from clfq.cluster.join import Cluster
 from clfq.cluster.slots import Slot
 from clfq.errors import BadInput
+from clfq.jobs.ledger import Ledger
 from clfq.jobs.record import Claim, Job, Point, Progress
-from clfq.ml import BUNDLE_FILES
+from clfq.jobs.roster import Worker
+from clfq.ml import BUNDLE_CONFIG, BUNDLE_FILES
+from clfq.ml.bundle import read_config
 from clfq.store.packs import Pack
 from clfq_worker.messages import Channel, Report
+
+T = TypeVar("T")
 
 _REPORT_SECONDS = 0.1
 
@@ -39,24 +44,33 @@ class Context:
         self.stopping = stopping
         self.report = channel.send
         self._ledger = cluster.ledger
+        self._roster = cluster.roster
         self._refresh = cluster.refresh
         self._slot = slot
         self._reported = 0.0
         self.store = replace(cluster.store, on_outage=self._wait_out)
-        self.job = self._read_job(claim.job)
+        self.job = self.read(lambda ledger: ledger.job(claim.job))
         self.store = replace(self.store, owner=self.job.uid)
 
-    def _read_job(self, job: int) -> Job:
-        return self.store.patiently(lambda: self._ledger.job(job))
+    def read(self, question: Callable[[Ledger], T]) -> T:
+        return self.store.patiently(lambda: question(self._ledger))
 
-    def outputs(self, step: str) -> list[dict[str, Any]]:
-        return self.store.patiently(lambda: self._ledger.outputs(self.job.id, step))
+    def workers(self) -> list[Worker]:
+        return self.store.patiently(self._roster.workers)
 
-    def committed_points(self) -> list[Point]:
-        return self.store.patiently(lambda: self._ledger.points(self.job.id))
+    def outputs(self, step: str, job: int | None = None) -> list[dict[str, Any]]:
+        return self.read(lambda ledger: ledger.outputs(job or self.job.id, step))
+
+    def points(self, job: int) -> list[Point]:
+        return self.read(lambda ledger: ledger.points(job))
+
+    @property
+    def scored(self) -> tuple[str, ...]:
+        """The splits that a model is scored on. Of a sweep's trials, only the winner sees test."""
+        return ("val",) if self.job.sweep else ("val", "test")
 
     def needed(self, role: str) -> Job:
-        job = self._read_job(self.job.needs[role])
+        job = self.read(lambda ledger: ledger.job(self.job.needs[role]))
         if job.collected:
             raise BadInput(
                 f"`clfq gc` has removed the files of job {job.id}, which this one reads."
@@ -66,11 +80,16 @@ class Context:
     def model_files(self) -> dict[str, str]:
         """The digests of the bundle that this job predicts with."""
         files = self.needed("model").files if "model" in self.job.needs else self.job.inputs
-        return {name: files[name] for name in BUNDLE_FILES}
+        if BUNDLE_CONFIG not in files:
+            raise BadInput(f"{self.job.spec['model']} was stopped early, so it has no model.")
+        return {name: files[name] for name in BUNDLE_FILES if name in files}
+
+    def model_config(self) -> dict[str, Any]:
+        return read_config({BUNDLE_CONFIG: self.store.read(self.model_files()[BUNDLE_CONFIG])})
 
     @property
     def pack(self) -> str:
-        """The pack of this unit's shard."""
+        """The blob of this unit's shard."""
         assert self.claim.shard
         return self.claim.shard.pack
 

@@ -29,12 +29,12 @@ def share_of_cores(workers: int) -> int:
     return max(1, min(limits))
 
 
-def device_status(slot: Slot, gpu: bool) -> tuple[str, int, int]:
-    """The device's name, and its memory in use and in all."""
+def device_status(slot: Slot, gpu: bool) -> tuple[str, int, int, int]:
+    """The device's name, its memory in use and in all, and its load."""
     if gpu and slot.gpu_uuid:
         for card in gpus():
             if card.uuid == slot.gpu_uuid:
-                return card.name, card.memory_used, card.memory_total
+                return card.name, card.memory_used, card.memory_total, card.load
     memory = psutil.virtual_memory()
     name = "cpu" if not gpu else "Apple GPU" if slot.mps else "GPU"
-    return name, memory.total - memory.available, memory.total
+    return name, memory.total - memory.available, memory.total, round(psutil.cpu_percent())

@@ -23,7 +23,6 @@ from clfq.cluster.slots import Slot
 from clfq.errors import BadInput, OutOfReach, Unreachable
 from clfq.files import is_disk_full
 from clfq.jobs.record import Claim, Failure
-from clfq.ml import Refusal
 from clfq.ml.devices import is_out_of_memory
 from clfq.settings import Settings
 from clfq_worker.context import Context, Stopped
@@ -51,7 +50,7 @@ def _device(slot: Slot) -> tuple[torch.device, str]:
 
 
 def _failure(error: Exception, settings: Settings) -> Failure:
-    if isinstance(error, BadInput | Refusal):
+    if isinstance(error, BadInput):
         return Failure(cause="bad_input", message=str(error))
     if is_out_of_memory(error):
         message = "The job does not fit in the worker's memory. Try a smaller --size."

@@ -163,7 +163,7 @@ class Supervisor:
             self._runner = RunnerProcess(self._environ, self._slot, self._settings.stall_seconds)
 
     def _describe(self) -> Worker:
-        device, used, total = machine.device_status(self._slot, self._gpu)
+        device, used, total, load = machine.device_status(self._slot, self._gpu)
         claim = self._claim
         return Worker(
             name=self._name,
@@ -174,6 +174,7 @@ class Supervisor:
             queues=self._slot.queues,
             memory_used=used,
             memory_total=total,
+            load=load,
             job=claim.job if claim else None,
             version=self._version,
         )
@@ -185,7 +186,7 @@ class Supervisor:
             try:
                 self._free_idle_gpu()
                 self._cluster.roster.announce(self._describe())
-                now = ledger.sweep()
+                now = ledger.patrol()
                 ledger.resend(self._slot.queues, self._gpu, self._claim or now)
                 if not connected:
                     log.info("Redis is back")

@@ -18,6 +18,7 @@ class Gpu(NamedTuple):
     name: str
     memory_used: int
     memory_total: int
+    load: int = 0  # percent
 
 
 class Slot(Record):
@@ -48,11 +49,12 @@ def gpus() -> list[Gpu]:
         with suppress(pynvml.NVMLError):  # a card that has fallen off the bus
             handle = pynvml.nvmlDeviceGetHandleByIndex(index)
             uuid, name = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
-            used = total = 0
+            used = total = load = 0
             with suppress(pynvml.NVMLError):  # unified memory, or a card split by MIG
                 memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
                 used, total = memory.used, memory.total
-            cards.append(Gpu(index, uuid, name, used, total))
+                load = pynvml.nvmlDeviceGetUtilizationRates(handle).gpu
+            cards.append(Gpu(index, uuid, name, used, total, load))
     pynvml.nvmlShutdown()
     return visible(cards, os.environ.get("CUDA_VISIBLE_DEVICES"))
 

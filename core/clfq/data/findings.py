@@ -1,7 +1,7 @@
 """What in a dataset needs its owner's attention, for the terminal and for the report."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from clfq import text
 from clfq.data.manifest import Sample
@@ -37,12 +37,14 @@ class Findings:
         self.conflicts = [group for group in copies if len({s.label for s in group}) > 1]
         self.copies = [group for group in copies if len({s.label for s in group}) == 1]
         self.across = [group for group in copies if len(_sides(group)) > 1]
-        self.counts = Counter((sample.label, sample.split) for sample in samples if sample.split)
+        self.counts = Counter(
+            (str(sample.label), sample.split) for sample in samples if sample.split
+        )
 
     def notes(self) -> list[str]:
-        return [*self._skips(), *self._copies(), *self._coverage()]
+        return [*self.skips(), *self._copies(), *self._coverage()]
 
-    def _skips(self) -> list[str]:
+    def skips(self) -> list[str]:
         reasons = list(self.skipped.items())
         notes = [
             f"Skipped {text.count(len(group), 'file')} ({reason}): "
@@ -78,24 +80,24 @@ class Findings:
         notes = []
         if unused := sum(not sample.error and not sample.split for sample in self._samples):
             notes.append(f"--split's counts leave {text.count(unused, 'image')} unused.")
-        held_out = {split for _, split in self.counts} - {"train"}
-        absent = {
-            name: [
-                split for split in sorted(held_out, reverse=True) if not self.counts[name, split]
-            ]
-            for name in self._classes
-        }
-        if unscored := [name for name in absent if held_out and len(absent[name]) == len(held_out)]:
-            notes.append(
-                f"Trained on, but cannot be scored (none held out): {text.some(unscored)}."
-            )
-        for split in sorted(held_out, reverse=True):
-            if lacking := [name for name in absent if absent[name] == [split] != [*held_out]]:
-                notes.append(f"No {split} images of: {text.some(lacking)}.")
-        sizes = {name: self.counts[name, "train"] for name in self._classes}
-        if sizes and max(sizes.values()) >= 10 * min(sizes.values()):
-            few, many = min(sizes, key=sizes.__getitem__), max(sizes, key=sizes.__getitem__)
-            notes.append(
-                f"Uneven classes: train has {sizes[many]:,} of {many}, {sizes[few]:,} of {few}."
-            )
-        return notes
+        return notes + coverage(self._classes, self.counts, "image")
+
+
+def coverage(classes: Sequence[str], counts: Mapping[tuple[str, str], int], noun: str) -> list[str]:
+    """`counts` are by class and split."""
+    held_out, notes = sorted({split for _, split in counts} - {"train"}, reverse=True), []
+    absent = {
+        name: [split for split in held_out if (name, split) not in counts] for name in classes
+    }
+    if unscored := [name for name in classes if held_out and absent[name] == held_out]:
+        notes.append(f"Trained on, but cannot be scored (none held out): {text.some(unscored)}.")
+    for split in held_out:
+        if lacking := [name for name in classes if absent[name] == [split] != held_out]:
+            notes.append(f"No {split} {noun}s of: {text.some(lacking)}.")
+    sizes = {name: counts.get((name, "train"), 0) for name in classes}
+    if sizes and max(sizes.values()) >= 10 * min(sizes.values()):
+        few, many = min(sizes, key=sizes.__getitem__), max(sizes, key=sizes.__getitem__)
+        notes.append(
+            f"Uneven classes: train has {sizes[many]:,} of {many}, {sizes[few]:,} of {few}."
+        )
+    return notes

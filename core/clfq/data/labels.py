@@ -3,24 +3,23 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Sequence
+
+import pyarrow as pa
 
 from clfq import text
-from clfq.data.layout import one_spelling, split_named
-from clfq.data.manifest import Sample
-from clfq.data.tables import Rows
+from clfq.data import roles
+from clfq.data.manifest import SPLITS, Sample
+from clfq.data.tables import FAULT, LINE
+from clfq.data.tables.heading import LABEL_NAME
+from clfq.data.tables.table import Table
 from clfq.errors import BadInput
+from clfq.ml.tables.cells import Sheet
+from clfq.ml.tables.spelling import category
 
 MISSING = "listed, but not found"
 
-_LABEL_NAME = re.compile(
-    r"(label|class|category|target|y|tag|species|breed|diagnosis)(e?s)?([ _-]?name)?", re.IGNORECASE
-)
-_SPLIT_NAME = re.compile(
-    r"split|set|subset|partition|is[ _-]?(?P<flag>train|val|valid|test)", re.IGNORECASE
-)
-_EXTENSION = re.compile(r"\.[A-Za-z][A-Za-z0-9]{1,3}$")
+_KIND = re.compile(r"(category|categories|tags?)([ _-]?name)?", re.IGNORECASE)
 
 
 class NoImagesNamed(BadInput):
@@ -55,108 +54,42 @@ class _Finder:
         return same_case or found
 
 
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
-
-
 class LabelsFile:
-    def __init__(self, name: str, rows: Rows, paths: Sequence[str]) -> None:
-        self._name = name
-        self._finder = _Finder(paths)
-        width = max(map(len, rows), default=0)
-        filled = [Row(n, r + [""] * (width - len(r))) for n, r in enumerate(rows, 1) if any(r)]
-        if not filled:
-            raise NoImagesNamed(f"{name} is empty.")
-        probe = filled[:100] + filled[100 :: len(filled) // 1000 + 1]
+    def __init__(self, table: Table, paths: Sequence[str]) -> None:
+        self._table, self._name, self._finder = table, table.name, _Finder(paths)
+        self._sheet = Sheet(pa.concat_tables(table.blocks()))
 
-        named = [
-            len({cell for cell in column if self._finder.find(cell)})
-            for column in zip(*(row.cells for row in probe), strict=True)
-        ]
-        if not any(named):
+        def named(title: str) -> int:
+            """Row numbers match 1.jpg, 2.jpg and so on by chance, so other names win."""
+            values = self._sheet.cells[title].distinct[0]
+            probe = [
+                value.strip() for value in values[:100] + values[100 :: len(values) // 1000 + 1]
+            ]
+            return sum(1 if cell.isdigit() else 3 for cell in probe if self._finder.find(cell))
+
+        self._path = max(table.names, key=named)
+        if not named(self._path):
             raise NoImagesNamed(
-                f"No column of {name} names an image that was found. "
+                f"No column of {self._name} names an image that was found. "
                 "Say which folder holds the images with --images."
             )
-        # Row numbers match 1.jpg, 2.jpg and so on by chance, so names that are not numbers win.
-        last = filled[-1].cells
-        self._path = max(range(width), key=lambda c: named[c] * (1 if last[c].isdigit() else 3))
-        self._header, self._rows = self._find_header(filled)
 
-    def _find_header(self, rows: list[Row]) -> tuple[list[str] | None, list[Row]]:
-        """The header comes just before the first row that names an image, missing or not."""
-        first = next(n for n, row in enumerate(rows) if self._finder.find(row.cells[self._path]))
-        shape = _shape(rows[first].cells[self._path])
-        found = (row.cells for row in rows if self._finder.find(row.cells[self._path]))
-        seen = [set(column) - {""} for column in zip(*found, strict=True)]
+    def _values(self, title: str) -> list[str]:
+        values, index = self._sheet.cells[title].distinct
+        return [values[number].strip() for number in index.tolist()]
 
-        def is_data(cells: list[str]) -> bool:
-            repeats = any(cell in values for cell, values in zip(cells, seen, strict=True))
-            return repeats or _shape(cells[self._path]) == shape != "word"
-
-        def is_remark(cells: list[str]) -> bool:
-            return sum(map(bool, cells)) < min(2, sum(map(bool, seen)))
-
-        while first and is_data(rows[first - 1].cells) and not is_remark(rows[first - 1].cells):
-            first -= 1
-        # Of a title, the header and a row of units, the header has the most cells.
-        above = (row.cells for row in reversed(rows[:first]) if not is_remark(row.cells))
-        header = max(above, key=lambda cells: sum(map(bool, cells)), default=None)
-        return header, [r for r in rows[first:] if r.cells != header and r.cells[self._path]]
-
-    def _title(self, column: int) -> str:
-        return (self._header and self._header[column]) or str(column + 1)
-
-    def _column(self, option: str, wanted: str) -> int:
-        titles = [self._title(column).casefold() for column in range(len(self._rows[0].cells))]
-        if wanted.strip().casefold() in titles:
-            return titles.index(wanted.strip().casefold())
-        if wanted.isdecimal() and 1 <= int(wanted) <= len(titles):
-            return int(wanted) - 1
-        listed = text.some([self._title(column) for column in range(len(titles))], 12)
-        raise BadInput(f"{option} {wanted}: {self._name} has no such column. It has: {listed}.")
-
-    def _values(self, column: int) -> list[str]:
-        return [unicodedata.normalize("NFC", row.cells[column]) for row in self._rows]
-
-    def _split_column(self) -> tuple[int, list[str | None]] | None:
-        for column, title in enumerate(self._header or []):
-            if not (named := _SPLIT_NAME.fullmatch(title)):
-                continue
-            values = self._values(column)
-            splits = list(map(split_named, values))
-            if flagged := named["flag"] and split_named(named["flag"]):
-                otherwise = "test" if flagged == "train" else "train"
-                meaning = dict.fromkeys(("true", "yes", "1"), flagged)
-                meaning |= dict.fromkeys(("false", "no", "0"), otherwise)
-                splits = [meaning.get(value.lower()) for value in values]
-            if title.lower() == "set" and not any(splits):  # a set of something else
-                continue
-            for row, value, split in zip(self._rows, values, splits, strict=True):
-                if value and not split:
-                    wanted = "true or false" if flagged else "train, val or test"
-                    raise BadInput(
-                        f"Line {row.line} of {self._name} has {value} in column {title}, where "
-                        f"{wanted} is expected. To have clfq split the data, rename the column."
-                    )
-            return column, splits
-        return None
-
-    def _label_column(self, taken: Collection[int | None]) -> int:
-        others = [
-            c for c in range(len(self._rows[0].cells)) if c not in taken and any(self._values(c))
-        ]
-        named = [c for c, title in enumerate(self._header or []) if _LABEL_NAME.fullmatch(title)]
+    def _label_column(self, taken: Collection[str | None]) -> str:
+        others = [c for c in self._table.names if c not in taken and any(self._values(c))]
+        named = [c for c in self._table.names if LABEL_NAME.fullmatch(c) or _KIND.fullmatch(c)]
         named = [column for column in named if column in others] or named
-        repeating = [c for c in others if 1 < len(set(self._values(c))) < len(self._rows)]
+        repeating = [c for c in others if 1 < len(set(self._values(c))) < self._sheet.rows]
         for candidates in (named, others, repeating):
             if len(candidates) == 1:
                 return candidates[0]
         if not others:
             raise BadInput(f"{self._name} names images, but has no column of labels.")
         flags = [c for c in others if set(self._values(c)) <= {"0", "1", "0.0", "1.0", ""}]
-        listed = text.some([self._title(column) for column in named or others], 12)
+        listed = text.some(named or others, 12)
         if len(flags) > 1:
             raise BadInput(
                 f"{self._name} has columns of 0 and 1: {listed}. Multi-label data is not "
@@ -165,45 +98,52 @@ class LabelsFile:
             )
         raise BadInput(f"Choose the label column of {self._name} with --label: {listed}.")
 
-    def _image(self, row: Row) -> str | None:
-        cell = row.cells[self._path]
+    def _image(self, cell: str, line: str) -> str | None:
         found = self._finder.find(cell)
         if len(found) > 1:  # train.csv is about train/, though test/ may use the same names
             stem = re.split(r"[._\s-]", self._name.replace("\\", "/").rpartition("/")[2])[0].lower()
             found = [p for p in found if f"/{stem}" in f"/{p.rpartition('/')[0].lower()}"] or found
         if len(found) > 1:
             raise BadInput(
-                f"Line {row.line} of {self._name} names {cell}, which could be any of "
+                f"Line {line} of {self._name} names {cell}, which could be any of "
                 f"{text.some(found)}. Write more of its path, or pick one folder with --images."
             )
         return found[0] if found else None
 
+    def _samples(self) -> Iterator[Sample]:
+        rows = zip(*map(self._values, (self._path, LINE, FAULT)), strict=True)
+        for cell, line, fault in rows:
+            path = self._image(cell, line)
+            error = f"line {line}: {fault}" if fault else None if path else MISSING
+            yield Sample(path or cell, error=error)
+
     def inputs(self) -> list[Sample]:
         """A sample for each row, in the file's order, with no labels."""
         return [
-            Sample(path)
-            if (path := self._image(row))
-            else Sample(row.cells[self._path], error=MISSING)
-            for row in self._rows
+            sample._replace(error=None if sample.error != MISSING else MISSING)
+            for sample in self._samples()
+            if sample.path
         ]
 
     def labelled(self, label: str | None, group_by: str | None) -> tuple[list[Sample], list[str]]:
         """A sample for each image that the file names, and notes on how it was read."""
-        split_column, splits = self._split_column() or (None, [None] * len(self._rows))
-        group = self._column("--group-by", group_by) if group_by else None
-        taken = (self._path, split_column, group)
-        column = self._column("--label", label) if label else self._label_column(taken)
-        if not any(self._values(column)):
-            raise BadInput(f"Column {self._title(column)} of {self._name} holds no labels.")
-        labels, merged = one_spelling(self._values(column))
-        _refuse_lists(self._name, set(labels))
-        groups = [""] * len(labels) if group is None else self._values(group)
+        group = self._table.column("--group-by", group_by) if group_by else None
+        column = self._table.column("--label", label) if label else None
+        split_column, splits = roles.given_splits(self._name, self._sheet, (group, column))
+        column = column or self._label_column((self._path, split_column, group))
+        labels = roles.labels(self._sheet.cells[column])
+        if not labels.names:
+            raise BadInput(f"Column {column} of {self._name} holds no labels.")
+        _refuse_lists(self._name, set(labels.names))
+        groups = self._values(group) if group else [""] * self._sheet.rows
 
         samples: dict[str, Sample] = {}
-        for found, name, split, key in zip(self.inputs(), labels, splits, groups, strict=True):
+        rows = zip(self._samples(), labels.numbers.tolist(), splits.tolist(), groups, strict=True)
+        for found, number, split, key in rows:
+            name, given = (labels.names[number] if number >= 0 else None), (*SPLITS, None)[split]
             error = found.error or (None if name else "no label")
-            sample = Sample(found.path, name or None, split, key.casefold() or None, error=error)
-            if found.error and not name:  # a total, or a remark under the table
+            sample = Sample(found.path, name, given, category(key) or None, error=error)
+            if not found.path or (found.error and not name):  # a total, or a remark under the table
                 continue
             earlier = samples.get(sample.path)
             if earlier and earlier.label and name and earlier.label != name:
@@ -214,17 +154,10 @@ class LabelsFile:
             if not (earlier and earlier.label):
                 samples[sample.path] = sample
 
-        roles = {"images": self._path, "labels": column, "splits": split_column, "groups": group}
-        used = (f"{role} in column {self._title(c)}" for role, c in roles.items() if c is not None)
-        notes = [f"Read {self._name}: {', '.join(used)}."]
-        notes += [f"Labels that differ only in case are one class: {text.some(merged)}."] * bool(
-            merged
-        )
+        used = {"images": self._path, "labels": column, "splits": split_column, "groups": group}
+        said = ", ".join(f"{role} in {title}" for role, title in used.items() if title)
+        notes = [f"Read {self._name}: {said}.", *self._table.notes(), *labels.notes]
         return list(samples.values()), notes
-
-
-def _shape(cell: str) -> str:
-    return "file" if _EXTENSION.search(cell) else "number" if cell[-1:].isdigit() else "word"
 
 
 def _refuse_lists(name: str, labels: set[str]) -> None:

@@ -3,7 +3,8 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cache
 
 from clfq import text
 from clfq.data.manifest import Sample
@@ -55,11 +56,8 @@ def find_labels(paths: Sequence[str], pattern: str | None = None) -> list[Sample
     given = "train" if "train" in by_split else None
     training = by_split.pop(given)
     labels = _by_pattern(training, pattern) if pattern else _labels(_unwrapped(training))
-    labels = dict(
-        zip(
-            labels, one_spelling([name.strip() or name for name in labels.values()])[0], strict=True
-        )
-    )
+    spelt = one_spelling(Counter(name.strip() or name for name in labels.values()))
+    labels = {path: spelt[name.strip() or name] for path, name in labels.items()}
     found = {path: Sample(path, label, given) for path, label in labels.items()}
     for split, parts in by_split.items():
         if split is not None:
@@ -79,15 +77,28 @@ def find_held_out(
     ]
 
 
-def one_spelling(labels: list[str]) -> tuple[list[str], list[str]]:
-    """Yes, yes and YES become the most common of them. Single letters keep their case."""
-    counts = Counter(labels)
+def one_spelling(counts: Mapping[str, int]) -> dict[str, str]:
+    """Yes, yes and YES become the most common of them, as do 1 and 1.0."""
     usual: dict[str, str] = {}
     for label in sorted(counts, key=lambda label: (-counts[label], label)):
-        usual.setdefault(label.casefold() if len(label) > 1 else label, label)
-    spelt = {label: usual[label.casefold() if len(label) > 1 else label] for label in counts}
-    merged = sorted({kept for label, kept in spelt.items() if label != kept})
-    return [spelt[label] for label in labels], merged
+        usual.setdefault(_class_key(label), label)
+    return {label: usual[_class_key(label)] for label in counts}
+
+
+def _class_key(label: str) -> str:
+    """Single letters keep their case: A and a are often two classes."""
+    whole = re.fullmatch(r"(-?[0-9]+)[.,]0", label)
+    return whole[1] if whole else label.casefold() if len(label) > 1 else label
+
+
+def class_finder(classes: Collection[str]) -> Callable[[str], str | None]:
+    """Finds the class that a label from other data means."""
+    known = {
+        form(name): name for form in (str.casefold, _class_key, str) for name in sorted(classes)
+    }
+    return lambda label: next(
+        filter(None, map(known.get, (label, _class_key(label), label.casefold()))), None
+    )
 
 
 def training_classes(samples: Sequence[Sample]) -> list[str]:
@@ -122,16 +133,26 @@ def check_classes(classes: Collection[str]) -> None:
         raise BadInput(f"There are {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
 
 
-def matched(samples: Sequence[Sample], classes: Collection[str]) -> list[Sample]:
+def check_overlap(name: str, labels: Collection[str], classes: Collection[str]) -> None:
+    if not any(map(class_finder(classes), labels)):
+        theirs = f"Its labels are: {text.some(labels, 8)}" if labels else "It has no labels"
+        raise BadInput(
+            f"The labels of {name} match no class. {theirs}\nThe classes are: {text.some(classes, 8)}"
+        )
+
+
+def matched(
+    samples: Sequence[Sample], classes: Collection[str], owner: str = "train"
+) -> list[Sample]:
     """Held-out labels spelt as the training classes are. An unknown one is set aside, by name."""
-    spelling = {name.casefold(): name for name in sorted(classes)} | {n: n for n in classes}
+    find = cache(class_finder(classes))
 
     def one(sample: Sample) -> Sample:
         if sample.error or sample.label is None:
             return sample
-        if known := spelling.get(sample.label) or spelling.get(sample.label.casefold()):
+        if known := find(sample.label):
             return sample._replace(label=known) if known != sample.label else sample
-        return sample._replace(error=f"train has no class {sample.label}")
+        return sample._replace(error=f"{owner} has no class {sample.label}")
 
     return list(map(one, samples))
 

@@ -2,11 +2,11 @@
 
 import json
 from collections import Counter
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel
 
-from clfq.errors import NewerFormat
+from clfq.ml import check_format
 
 FORMAT = 1
 SPLITS = ("train", "val", "test")
@@ -25,24 +25,44 @@ class Sample(NamedTuple):
     error: str | None = None  # why it is not used
 
 
-class Manifest(BaseModel):
+class _Stored(BaseModel):
     format: int = FORMAT
+
+    @classmethod
+    def load(cls, data: bytes) -> Self:
+        fields = json.loads(data)
+        check_format("The dataset", fields["format"], FORMAT)
+        return cls.model_validate(fields)
+
+    def dump(self) -> bytes:
+        return self.model_dump_json().encode()
+
+
+class TableFile(NamedTuple):
+    name: str
+    shards: list[tuple[str, int]]  # each one's digest and number of rows
+    parts: dict[str, str]  # its column for each of label, group and split that it has
+    split: str | None = None  # for --val-data and --test-data
+
+
+class TableManifest(_Stored):
+    files: list[TableFile]  # DATA comes first
+    ignored: list[str] = []
+    how: str  # DATA was read, in words
+    notes: list[str]
+    # Once it is a dataset:
+    classes: list[str] = []
+    columns: list[dict[str, Any]] = []
+    examples: str = ""  # safetensors: each split's features and labels, and more about its rows
+
+
+class Manifest(_Stored):
     packs: list[tuple[str, int]]  # each pack's digest and number of files
     samples: list[Sample]  # in the natural order of their paths
     # Once it is a dataset:
     classes: list[str] = []
     size: int = 0
     pixels: list[str] = []  # each pack's images as one uint8 array, [row, size, size, 3]
-
-    @classmethod
-    def load(cls, data: bytes) -> Self:
-        fields = json.loads(data)
-        if fields["format"] > FORMAT:
-            raise NewerFormat("The dataset", fields["format"], FORMAT)
-        return cls.model_validate(fields)
-
-    def dump(self) -> bytes:
-        return self.model_dump_json().encode()
 
     def counts(self) -> dict[str, int]:
         used = Counter(sample.split for sample in self.samples)

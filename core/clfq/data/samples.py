@@ -1,25 +1,52 @@
-"""Built-in data. A sample is written as a folder, and then goes the way of any user's folder."""
+"""Built-in data. A sample is written to disk, and then goes the way of any user's files."""
 
+import os
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 from clfq.errors import BadInput
+from clfq.settings import Settings
 from clfq.specs import DIGITS
 
 PREFIX = "sample:"
 
 
-def sample_folder(name: str, parent: Path) -> Path:
-    if name != DIGITS:
-        raise BadInput(f"There is no {name}. The built-in sample is {DIGITS}.")
-    folder = parent / "digits"
-    if not folder.exists():
+def located(name: str, settings: Settings) -> Path:
+    """Where DATA is on this machine."""
+    if name.startswith(PREFIX):
+        return _sample(name, settings.folder("samples"))
+    path = Path(name).expanduser()
+    if not name or not os.path.exists(path):  # noqa: PTH110 (Path raises on long text)
+        hint = f" For that job's dataset, write job:{name}." if name.isdigit() else ""
+        raise BadInput(f"There is no folder or file {name}.{hint}")
+    return path
+
+
+def _sample(name: str, parent: Path) -> Path:
+    samples = {DIGITS: ("digits", _write_digits), "sample:iris": ("iris.csv", _write_iris)}
+    if name not in samples:
+        raise BadInput(f"There is no {name}. The built-in samples are {' and '.join(samples)}.")
+    file, write = samples[name]
+    if not (parent / file).exists():
         with tempfile.TemporaryDirectory(dir=parent) as scratch:
-            _write_digits(Path(scratch, "digits"))
+            write(Path(scratch, file))
             with suppress(OSError):  # another command got there first
-                Path(scratch, "digits").rename(folder)
-    return folder
+                Path(scratch, file).rename(parent / file)
+    return parent / file
+
+
+def _write_iris(path: Path) -> None:
+    """Anderson's irises as Fisher published them, which scikit-learn ships."""
+    from sklearn.datasets import load_iris
+
+    iris = load_iris()
+    rows = [
+        [*map(str, row), iris.target_names[n]]
+        for row, n in zip(iris.data, iris.target, strict=True)
+    ]
+    header = ["sepal_length", "sepal_width", "petal_length", "petal_width", "species"]
+    path.write_text("".join(",".join(row) + "\n" for row in [header, *rows]))
 
 
 def _write_digits(folder: Path) -> None:

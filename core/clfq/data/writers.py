@@ -2,53 +2,71 @@
 
 import csv
 import io
-import json
 from collections.abc import Callable, Iterable
 from typing import BinaryIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-import pyarrow.parquet as pq
+from pydantic_core import to_json
+
+from clfq.ml.tables.cells import as_text, strings
 
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 _NUMBER = r"^[+\-]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][+\-]?[0-9]+)?$"
+_RISKY = np.isin(np.arange(256), list(b"=+-@ \t\r\n\f"))  # first bytes, for a quick first look
 
 Batches = Iterable[pa.RecordBatch]
 
 
-def _as_text(column: pa.Array) -> pa.Array:
+def as_cells(column: pa.Array) -> pa.Array:
     """Put an apostrophe before each cell that a spreadsheet would run as a formula."""
-    if not pa.types.is_string(column.type):
+    if pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
+        column = as_text(pa.chunked_array([column])).combine_chunks()
+    if not pa.types.is_string(column.type) or not column.buffers()[2]:
+        return column
+    _, offsets, data = column.buffers()
+    starts = np.frombuffer(offsets, np.int32)[column.offset :][: len(column)]
+    if not _RISKY[np.frombuffer(data, np.uint8)[starts.clip(max=len(data) - 1)]].any():
         return column
     escaped = pc.replace_substring_regex(column, _FORMULA, r"'\1", max_replacements=1)
     return pc.if_else(pc.match_substring_regex(column, _NUMBER), column, escaped)
 
 
-def _needs_quotes(column: pa.Array) -> bool:
-    text = pa.types.is_string(column.type)
-    return text and bool(pc.any(pc.match_substring_regex(column, '[",\r\n]')).as_py())
-
-
-def write_csv(file: BinaryIO, schema: pa.Schema, batches: Batches) -> None:
-    header = io.StringIO()
-    csv.writer(header, lineterminator="\n").writerow(schema.names)
-    file.write(header.getvalue().encode())
+def write_csv(file: BinaryIO, schema: pa.Schema, batches: Batches, header: bool = True) -> None:
+    if header:
+        line = io.StringIO()
+        csv.writer(line, lineterminator="\n").writerow(as_cells(strings(schema.names)).to_pylist())
+        file.write(line.getvalue().encode())
     for batch in batches:
-        safe = pa.RecordBatch.from_arrays(list(map(_as_text, batch.columns)), schema=schema)
+        safe = pa.RecordBatch.from_arrays(list(map(as_cells, batch.columns)), schema.names)
         # Arrow quotes all text or none, and unquoted text is kinder to cut, sort and awk.
-        quoting = "needed" if any(map(_needs_quotes, safe.columns)) else "none"
-        options = pyarrow.csv.WriteOptions(include_header=False, quoting_style=quoting)
-        pyarrow.csv.write_csv(safe, file, options)
+        try:
+            file.write(_csv(safe, "none"))
+        except pa.ArrowInvalid:
+            file.write(_csv(safe, "needed"))
+
+
+def _csv(batch: pa.RecordBatch, quoting: str) -> pa.Buffer:
+    written = pa.BufferOutputStream()
+    options = pyarrow.csv.WriteOptions(include_header=False, quoting_style=quoting)
+    pyarrow.csv.write_csv(batch, written, options)
+    return written.getvalue()
 
 
 def write_jsonl(file: BinaryIO, schema: pa.Schema, batches: Batches) -> None:
     for batch in batches:
-        rows = (json.dumps(row, ensure_ascii=False) + "\n" for row in batch.to_pylist())
-        file.write("".join(rows).encode())
+        for start in range(0, len(batch), 4096):
+            rows = batch.slice(start, 4096).to_pylist()
+            file.writelines(
+                to_json(row, bytes_mode="base64", inf_nan_mode="null") + b"\n" for row in rows
+            )
 
 
 def write_parquet(file: BinaryIO, schema: pa.Schema, batches: Batches) -> None:
+    import pyarrow.parquet as pq
+
     with pq.ParquetWriter(file, schema, compression="zstd") as writer:
         for batch in batches:
             writer.write_batch(batch)
@@ -59,9 +77,3 @@ WRITERS: dict[str, Callable[[BinaryIO, pa.Schema, Batches], None]] = {
     ".jsonl": write_jsonl,
     ".parquet": write_parquet,
 }
-
-
-def convert(parquet: BinaryIO, file: BinaryIO, suffix: str) -> None:
-    stored = pq.ParquetFile(parquet)
-    rows = max(1, 1_000_000 // len(stored.schema_arrow))
-    WRITERS[suffix](file, stored.schema_arrow, stored.iter_batches(rows))

@@ -40,6 +40,8 @@ local function change_state(job, to)
   local from = get(job, 'state')
   assert(MOVES[from][to], 'job ' .. job .. ' cannot go from ' .. from .. ' to ' .. to)
   set(job, 'state', to)
+  call('ZREM', key('INDEX', 'state', from), job)
+  call('ZADD', key('INDEX', 'state', to), job, job)
   needs_tracking(job)
 end
 
@@ -111,10 +113,11 @@ local function held(a)
   return unit and unit.state == 'running' and unit.attempt == a.attempt and unit
 end
 
+local function all_slots(job) return slots(get(job, 'pool'), 'gpu') + slots(get(job, 'pool'), 'cpu') end
+
 -- Keep as many shards queued as the pool has slots.
 local function top_up(job)
-  local step, pool = current_step(job), get(job, 'pool')
-  local room = math.max(1, slots(pool, 'gpu') + slots(pool, 'cpu'))
+  local step, room = current_step(job), math.max(1, all_slots(job))
   local queued = call('HLEN', key('UNITS', job)) - add(job, 'running_units', 0)
   for _ = queued + 1, room do
     local shard = call('LPOP', key('SHARDS', job))
@@ -127,6 +130,15 @@ end
 
 local admit
 
+-- Have a sweep look at its trials again. A look that is under way may have missed the news.
+local function search(job)
+  if not job or get(job, 'step') ~= 'search' or is_over(get(job, 'state')) then return end
+  call('HSET', key('SEARCHES'), job, all_slots(job))
+  local unit = units_of(job)[1]
+  set(job, 'stale', unit ~= nil and unit.state == 'running')
+  if not unit then enqueue(new_unit(tonumber(job), current_step(job), add(job, 'searches', 1) - 1), true) end
+end
+
 local function finish(job, state, cause, message)
   change_state(job, state)
   for _, unit in ipairs(units_of(job)) do stop(unit) end
@@ -135,6 +147,11 @@ local function finish(job, state, cause, message)
   set(job, 'error', cause and { cause = cause, message = message })
   call('ZREM', key('DEADLINES'), job)
   log(job, cause and ('failed (' .. cause .. '): ' .. message) or message or state)
+  call('HDEL', key('SEARCHES'), job)
+  for _, trial in ipairs(get(job, 'trials') or {}) do
+    if not is_over(get(trial, 'state')) then finish(trial, 'cancelled', nil, 'cancelled with its sweep') end
+  end
+  search(get(job, 'sweep'))
   local dependents = call('SMEMBERS', key('DEPENDENTS', job))
   table.sort(dependents, function(a, b) return tonumber(a) < tonumber(b) end)
   for _, dependent in ipairs(dependents) do
@@ -151,7 +168,11 @@ local function next_step(job)
   local step = current_step(job)
   if not step then return finish(job, 'succeeded') end
   set(job, 'step', step.name)
-  if step.name == 'publish' then return needs_tracking(job) end
+  if step.name == 'search' then return search(job) end
+  if step.name == 'publish' then
+    search(get(job, 'sweep'))
+    return needs_tracking(job)
+  end
   if not step.sharded then return enqueue(new_unit(job, step, 0), number > 1) end
 
   local total = 0
@@ -159,7 +180,7 @@ local function next_step(job)
     total = total + cjson.decode(shard)[2]
   end
   if total == 0 then return next_step(job) end
-  set(job, 'progress', { done = 0, total = total, unit = 'image' })
+  set(job, 'progress', { done = 0, total = total, unit = get(job, 'noun') })
   set(job, 'next_shard', 0)
   top_up(job)
 end
@@ -188,11 +209,31 @@ function admit(job)
     if unit.attempt > 0 then unit.tries = unit.tries + 1 end
     enqueue(unit, false)
   end
+  search(job)
 end
 
 local function start_clock(job)
   local timeout = get(job, 'timeout')
   if timeout then call('ZADD', key('DEADLINES'), now + math.ceil(timeout * 1000), job) end
+end
+
+local function create(fields_json, shards)
+  local job = call('INCR', key('LAST_ID'))
+  for field, json in pairs(fields_json) do set_json(job, field, json) end
+  call('HSET', key('IDS'), get(job, 'uid'), job)
+  set(job, 'id', job)
+  set(job, 'state', 'waiting')
+  set(job, 'submitted_at', now)
+  set(job, 'step_number', 0)
+  for _, field in ipairs({ 'state', 'kind', 'user', 'experiment' }) do
+    call('ZADD', key('INDEX', field, get(job, field)), job, job)
+  end
+  log(job, 'submitted by ' .. get(job, 'user'))
+  for _, other in ipairs(get(job, 'after')) do call('SADD', key('DEPENDENTS', other), job) end
+  store_shards(job, shards)
+  start_clock(job)
+  admit(job)
+  return job
 end
 
 local function enforce_deadlines()
@@ -254,19 +295,7 @@ function moves.submit(a)
   for _, other in ipairs(a.reads) do
     if get(other, 'collected') then return false end
   end
-  local job = call('INCR', key('LAST_ID'))
-  call('HSET', key('IDS'), a.uid, job)
-  for field, json in pairs(a.fields_json) do set_json(job, field, json) end
-  set(job, 'id', job)
-  set(job, 'state', 'waiting')
-  set(job, 'submitted_at', now)
-  set(job, 'step_number', 0)
-  log(job, 'submitted by ' .. get(job, 'user'))
-  for _, other in ipairs(get(job, 'after')) do call('SADD', key('DEPENDENTS', other), job) end
-  store_shards(job, a.shards)
-  start_clock(job)
-  admit(job)
-  return job
+  return create(a.fields_json, a.shards)
 end
 
 function moves.claim(a)
@@ -287,7 +316,7 @@ function moves.claim(a)
   if not get(job, 'started_at') then set(job, 'started_at', now) end
   set(job, 'worker', a.worker)
   set(job, 'attempts', math.max(get(job, 'attempts') or 0, unit.tries))
-  if not sharded or unit.index == 0 or unit.attempt > 1 then
+  if unit.index == 0 or unit.attempt > 1 then
     log(job, unit.step[1] .. (unit.attempt > 1 and ' starts again on ' or ' starts on ') .. a.worker)
   end
   if sharded then top_up(job) end
@@ -300,7 +329,7 @@ function moves.renew(a)
   if not unit then return false end
   call('ZADD', key('LEASES'), now + a.lease_ms, unit.id)
   for _, line in ipairs(a.lines) do log(unit.job, line) end
-  if a.progress_json and not unit.shard then set_json(unit.job, 'progress', a.progress_json) end
+  if a.progress_json and not unit.shard and not get(unit.job, 'trials') then set_json(unit.job, 'progress', a.progress_json) end
   if a.waiting_for or unit.waiting then -- one shard's news must not erase another's
     set(unit.job, 'waiting_for', a.waiting_for)
     unit.waiting = a.waiting_for and true
@@ -341,6 +370,15 @@ function moves.commit(a)
     progress.done = progress.done + unit.shard[2]
     set(job, 'progress', progress)
   end
+  if a.progress_json then set_json(job, 'progress', a.progress_json) end
+  if a.trials_json then
+    local trials = get(job, 'trials') or {}
+    for _, fields_json in ipairs(a.trials_json) do table.insert(trials, create(fields_json, {})) end
+    if #trials > 0 then set(job, 'trials', trials) end
+    if get(job, 'stale') then search(job) end
+    return true
+  end
+  call('HDEL', key('SEARCHES'), job)
   -- A claim tops up the queue, so a step with no units left has no shards left either.
   if call('HLEN', key('UNITS', job)) == 0 then
     store_shards(job, a.shards)
@@ -371,9 +409,9 @@ function moves.release(a)
   return unit and true
 end
 
-function moves.sweep(a)
-  -- After a gap in the sweeps it was Redis that was away, and nobody could renew a lease.
-  if now - (call('SET', key('LAST_SWEEP'), now, 'GET') or 0) > a.lease_ms / 2 then
+function moves.patrol(a)
+  -- After a gap in the patrols it was Redis that was away, and nobody could renew a lease.
+  if now - (call('SET', key('LAST_PATROL'), now, 'GET') or 0) > a.lease_ms / 2 then
     for _, id in ipairs(call('ZRANGE', key('LEASES'), 0, -1)) do
       call('ZADD', key('LEASES'), 'GT', now + a.lease_ms, id)
     end
@@ -385,6 +423,9 @@ function moves.sweep(a)
     end
   end
   enforce_deadlines()
+  for _, job in ipairs(call('HKEYS', key('SEARCHES'))) do -- a new worker should not wait for a trial
+    if all_slots(job) ~= tonumber(call('HGET', key('SEARCHES'), job)) then search(job) end
+  end
   return now
 end
 
@@ -424,12 +465,17 @@ function moves.retry(a)
   log(a.job, 'retried by ' .. a.user)
   start_clock(a.job)
   admit(a.job)
+  for _, trial in ipairs(get(a.job, 'trials') or {}) do
+    moves.retry({ job = trial, user = a.user })
+  end
   return true
 end
 
 -- Mark a finished job's blobs as given up, unless an unfinished job waits on it.
 function moves.collect(a)
-  if not is_over(get(a.job, 'state')) then return false end
+  if not is_over(get(a.job, 'state')) or not is_over(get(get(a.job, 'sweep') or a.job, 'state')) then
+    return false
+  end
   for _, dependent in ipairs(call('SMEMBERS', key('DEPENDENTS', a.job))) do
     if not is_over(get(dependent, 'state')) then return false end
   end

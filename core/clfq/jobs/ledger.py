@@ -4,8 +4,9 @@ import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import cache
+from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from pydantic_core import to_json
 from redis import Redis
@@ -39,6 +40,48 @@ class Draft(NamedTuple):
     inputs: Mapping[str, str] = {}
     needs: Mapping[str, int] = {}
     shards: Sequence[Shard] = ()
+    noun: str = "image"
+    sweep: int | None = None
+
+    def fields(self) -> dict[str, str]:
+        """Its record, each field as JSON. A trial reads its sweep's files, but does not wait."""
+        spec = self.spec
+        fields = self._asdict() | {
+            "format": record.FORMAT,
+            "kind": spec.kind,
+            "after": sorted({*spec.after, *self.needs.values()} - {self.sweep}),
+            "experiment": spec.experiment,
+            "priority": spec.priority,
+            "pool": spec.queue,
+            "timeout": spec.timeout,
+        }
+        return {name: _json(value) or "null" for name, value in fields.items() if name != "shards"}
+
+
+# Each job as one JSON object, which is far quicker to receive than its fields are.
+_READ = """
+local found = {}
+for _, key in ipairs(KEYS) do
+  local fields, parts = redis.call('HGETALL', key), {}
+  for i = 1, #fields, 2 do parts[#parts + 1] = '"' .. fields[i] .. '":' .. fields[i + 1] end
+  if #parts > 0 then found[#found + 1] = '{' .. table.concat(parts, ',') .. '}' end
+end
+return found
+"""
+# The highest ids that all the indexes have, by a walk down the smallest.
+_LATEST = """
+table.sort(KEYS, function(a, b) return redis.call('ZCARD', a) < redis.call('ZCARD', b) end)
+local found = {}
+for start = 0, redis.call('ZCARD', KEYS[1]), 1000 do
+  for _, job in ipairs(redis.call('ZREVRANGE', KEYS[1], start, start + 999)) do
+    local everywhere = true
+    for i = 2, #KEYS do everywhere = everywhere and redis.call('ZSCORE', KEYS[i], job) end
+    if everywhere then found[#found + 1] = job end
+    if #found == tonumber(ARGV[1]) then return found end
+  end
+end
+return found
+"""
 
 
 @cache
@@ -79,23 +122,31 @@ class Ledger:
 
     # Reading
 
-    def fields(self, job: int) -> dict[str, str]:
-        fields = cast(dict[str, str], self._redis.hgetall(keys.JOB.format(job)))
-        if not fields:
-            raise BadInput(f"There is no job {job}. `clfq jobs` lists them.")
-        return fields
-
     def job(self, job: int) -> Job:
-        return Job.from_fields(self.fields(job))
-
-    def last_id(self) -> int:
-        return int(self._redis.get(keys.LAST_ID) or 0)
+        if not (found := self.jobs([job])):
+            raise BadInput(f"There is no job {job}. `clfq jobs` lists them.")
+        return found[0]
 
     def jobs(self, ids: Iterable[int]) -> list[Job]:
-        pipeline = self._redis.pipeline(transaction=False)
-        for job in ids:
-            pipeline.hgetall(keys.JOB.format(job))
-        return [Job.from_fields(fields) for fields in pipeline.execute()]
+        """Those of them that exist."""
+        script, names = self._redis.register_script(_READ), [keys.JOB.format(job) for job in ids]
+        batches = (script(names[start : start + 500]) for start in range(0, len(names), 500))
+        return [Job.load(stored) for batch in batches for stored in batch]
+
+    def latest(self, limit: int | None, **wanted: Sequence[str]) -> list[int]:
+        """The last jobs that have one of the `wanted` values in each field, oldest first."""
+        if not wanted:
+            last = int(self._redis.get(keys.LAST_ID) or 0)
+            return list(range(max(0, last - (limit or last)) + 1, last + 1))
+        found: set[int] = set()
+        for mix in product(
+            *([keys.INDEX.format(f, v) for v in values] for f, values in wanted.items())
+        ):
+            found.update(map(int, self._redis.register_script(_LATEST)(mix, [limit or 2**40])))
+        return sorted(found)[-(limit or 0) :]
+
+    def count(self, state: str) -> int:
+        return int(self._redis.zcard(keys.INDEX.format("state", state)))
 
     def ids(self, uids: Sequence[str]) -> list[int]:
         """The jobs that have these uids, where they were submitted."""
@@ -116,27 +167,9 @@ class Ledger:
     # A client's moves
 
     def submit(self, draft: Draft) -> int:
-        spec = draft.spec
-        fields = {
-            "format": record.FORMAT,
-            "uid": draft.uid,
-            "kind": spec.kind,
-            "user": draft.user,
-            "spec": spec,
-            "steps": draft.steps,
-            "inputs": draft.inputs,
-            "needs": draft.needs,
-            "after": sorted({*spec.after, *draft.needs.values()}),
-            "priority": spec.priority,
-            "pool": spec.queue,
-            "timeout": spec.timeout,
-        }
+        reads = list(draft.needs.values())
         job = self._move(
-            "submit",
-            uid=draft.uid,
-            fields_json={name: _json(value) or "null" for name, value in fields.items()},
-            reads=list(draft.needs.values()),
-            shards=draft.shards,
+            "submit", uid=draft.uid, fields_json=draft.fields(), reads=reads, shards=draft.shards
         )
         if not job:
             raise BadInput("`clfq gc` has removed the files of a job that this one reads.")
@@ -187,6 +220,8 @@ class Ledger:
             output_json=_json(outcome.output),
             result_json=_json(outcome.result),
             points_json=_json(outcome.points),
+            progress_json=_json(outcome.progress),
+            trials_json=outcome.trials,
         )
 
     def fail(self, claim: Claim, failure: Failure) -> bool:
@@ -200,9 +235,9 @@ class Ledger:
         """Hand a unit back without using up an attempt."""
         return self._as_holder(claim, "release")
 
-    def sweep(self) -> int:
+    def patrol(self) -> int:
         """End the leases and the jobs whose time is up. Returns Redis's time in milliseconds."""
-        return int(self._move("sweep"))
+        return int(self._move("patrol"))
 
     def resend(self, pools: Sequence[str], gpu: bool, seen: Claim | int) -> int:
         """Send again the units that a worker of these pools should have been given by now.

@@ -1,13 +1,12 @@
 """A job's record, and the states that it may move between."""
 
-import json
-from collections.abc import Mapping
 from datetime import datetime
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
+from pydantic_core import from_json
 
-from clfq.errors import NewerFormat
+from clfq.ml import check_format
 
 FORMAT = 1
 
@@ -18,7 +17,10 @@ SPLIT_FROM = "split_from"
 REPORT = "dataset.html"
 WEIGHTS = "weights"
 PREVIEW = "preview"
-PREDICTIONS = "predictions"
+PREDICTIONS = "predictions"  # a JSON list of shards of rows
+ROWS = "manifest.csv"  # stored as a shard of rows
+RECIPE = "recipe.toml"
+FINAL = "final"  # a trial's last checkpoint, from which its sweep scores it on test
 
 State = Literal["waiting", "queued", "running", "succeeded", "failed", "cancelled"]
 Cause = Literal[
@@ -57,13 +59,15 @@ class Step(NamedTuple):
 
 # No unit runs this step: it ends when the job's files and model have reached MLflow.
 PUBLISH = Step("publish")
+# A sweep stays at this step while its trials run, and has a unit only when one of them has ended.
+SEARCH = Step("search")
 
 
 class Shard(NamedTuple):
-    """A part of a sharded step: a pack or its pixels, and how many images it holds."""
+    """A part of a sharded step: a pack, its pixels or some rows, and how many inputs it holds."""
 
     pack: str
-    images: int
+    size: int
 
 
 class Record(BaseModel):
@@ -102,9 +106,12 @@ class Job(Record):
     spec: dict[str, Any]
     experiment_id: str | None = None
     run_id: str | None = None
+    sweep: int | None = None  # that it is a trial of
 
     uid: str = Field(exclude=True)  # unique beyond this cluster; owns the job's blobs
+    noun: Literal["image", "row"] = Field(exclude=True)  # what its inputs are
     steps: list[Step] = Field(exclude=True)
+    trials: list[int] = Field([], exclude=True)
     after: list[int] = Field([], exclude=True)
     needs: dict[str, int] = Field({}, exclude=True)  # jobs whose files it reads, by role
     inputs: dict[str, str] = Field({}, exclude=True)  # blobs that came with the submit
@@ -117,10 +124,9 @@ class Job(Record):
     model_id: str | None = Field(None, exclude=True)
 
     @classmethod
-    def from_fields(cls, fields: Mapping[str, str]) -> Self:
-        values = {name: json.loads(value) for name, value in fields.items()}
-        if values["format"] > FORMAT:
-            raise NewerFormat(f"Job {values['id']}", values["format"], FORMAT)
+    def load(cls, stored: str) -> Self:
+        values = from_json(stored)
+        check_format(f"Job {values['id']}", values["format"], FORMAT)
         return cls.model_validate(values)
 
     @property
@@ -144,6 +150,8 @@ class Outcome(Record):
     files: dict[str, str] = {}
     result: dict[str, Any] | None = None
     points: list[Point] | None = None
+    progress: Progress | None = None
+    trials: list[dict[str, str]] | None = None  # new jobs' fields; with a list, the step goes on
 
 
 class Claim(Record):

@@ -21,12 +21,19 @@ class Worker(Record):
     queues: list[str]
     memory_used: int  # bytes, of the GPU if there is one
     memory_total: int
+    load: int = 0  # percent: how busy the GPU is, or else the machine's cores
     job: int | None = None
     version: str
 
     @property
     def gpu(self) -> bool:
         return self.device != "cpu"
+
+
+class Overview(Record):
+    counts: dict[str, int]  # of jobs, by state
+    workers: list[Worker]
+    jobs: list[Job]  # the latest of those that have not ended
 
 
 class Roster:
@@ -82,6 +89,8 @@ def why_waiting(job: Job, workers: list[Worker]) -> str | None:
     if not serving:
         where = "none is running" if pool == "default" else f"none serves the queue {pool}"
         return f"a worker: {where}. Start one with `{command}`"
+    if job.trials:  # they say for themselves what they wait for
+        return None
     device = next(step.device for step in job.steps if step.name == job.step)
     if device == "gpu" and not any(worker.gpu for worker in serving):
         return f"a GPU worker. Run `{command}` on a GPU machine, or submit without --device gpu"

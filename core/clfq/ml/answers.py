@@ -13,9 +13,10 @@ Floats = NDArray[np.float32]
 @dataclass(frozen=True)
 class Calibration:
     temperature: float = 1.0
-    # Added to the logits of a network that trained on evened classes, to bring back how rare each
-    # is. The prediction leaves it out, so that rare classes are still found.
+    # Added to the logits of a network that trained on evened classes, to bring back how rare each is.
     prior: list[float] = field(default_factory=list)
+    # Taken from the log of each probability before the likeliest is picked, to find rare classes.
+    rarity: list[float] = field(default_factory=list)
     # Pairs of a class and the probability from which it is predicted; the first takes precedence.
     thresholds: list[tuple[int, float]] = field(default_factory=list)
 
@@ -26,7 +27,7 @@ class Calibration:
         return shares
 
     def decide(self, probabilities: Floats) -> NDArray[np.int64]:
-        merit = probabilities * np.exp(-np.array(self.prior or 0.0))
+        merit = probabilities * np.exp(-np.array(self.rarity or 0.0))
         for label, _ in self.thresholds:
             merit[:, label] -= merit.max(1) + 1
         chosen: NDArray[np.int64] = merit.argmax(1)
@@ -40,16 +41,25 @@ def columns(
     calibration: Calibration,
     probabilities: Floats,
     errors: Sequence[str | None],
+    top_k: int = 1,
+    min_confidence: float | None = None,
 ) -> dict[str, NDArray[Any]]:
     """A row with an error has None for its prediction, and NaN for its numbers."""
     failed = np.array([error is not None for error in errors], bool)
     rounded = np.where(failed[:, None], np.nan, probabilities.astype(np.float64).round(6))
-    chosen = calibration.decide(probabilities)
-    names = np.array(classes, object)[chosen]
-    names[failed] = None
-    return {
-        "prediction": names,
-        "confidence": rounded[np.arange(len(chosen)), chosen],
-        **{f"p_{name}": rounded[:, number] for number, name in enumerate(classes)},
-        "error": np.array(errors, object),
-    }
+    rows, chosen = np.arange(len(failed)), calibration.decide(probabilities)
+    found: dict[str, NDArray[Any]] = {}
+    others = rounded.copy() if top_k > 1 else None
+    for rank in range(1, min(top_k, len(classes)) + 1):
+        suffix = f"_{rank}" * (rank > 1)
+        found[f"prediction{suffix}"] = np.array([*classes, None], object)[
+            np.where(failed, -1, chosen)
+        ]
+        found[f"confidence{suffix}"] = rounded[rows, chosen]
+        if others is not None:
+            others[rows, chosen] = -1
+            chosen = others.argmax(1)
+    if min_confidence is not None:
+        found["unsure"] = ~(found["confidence"] >= min_confidence)
+    found |= {f"p_{name}": rounded[:, number] for number, name in enumerate(classes)}
+    return found | {"error": np.array(errors, object)}

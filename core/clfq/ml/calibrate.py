@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .answers import Calibration
+from .answers import Calibration, Floats
+from .scores import Labels
 
 
 def best_temperature(
@@ -43,13 +44,29 @@ def fit(
     priors = [torch.zeros(())] if rarity is None else [rarity * k / 4 for k in range(5)]
     fits = [best_temperature(logits, labels, prior=prior) for prior in priors]
     best = min(range(len(fits)), key=lambda number: fits[number][1])
-    calibration = Calibration(fits[best][0], priors[best].tolist() if best else [])
+    prior = priors[best].tolist() if best else []
+    calibration = Calibration(fits[best][0], prior, prior)
+    return with_recalls(calibration, logits.numpy(), labels.numpy(), recalls)
 
-    probabilities, thresholds = calibration.probabilities(logits.numpy()), []
+
+def best_share(one: Tensor, other: Tensor, labels: Tensor) -> float:
+    """How much of `one` to blend with `other`. With few labels to go by, it stays near a half."""
+
+    def cost(share: float) -> float:
+        loss = functional.cross_entropy(torch.lerp(other, one, share), labels, reduction="sum")
+        return float(loss) + 8 * (share - 0.5) ** 2
+
+    return min((tenths / 10 for tenths in (0, 2, 3, 4, 5, 6, 7, 8, 10)), key=cost)
+
+
+def with_recalls(
+    calibration: Calibration, logits: Floats, labels: Labels, recalls: Mapping[int, float]
+) -> Calibration:
+    probabilities, thresholds = calibration.probabilities(logits), []
     unclaimed = np.ones(len(labels), bool)
     for label, recall in recalls.items():
         column = np.where(unclaimed, probabilities[:, label], 0).astype(np.float64)
-        own = np.sort(column[labels.numpy() == label])
+        own = np.sort(column[labels == label])
         lowest = own[int(len(own) * (1 - recall) + 1e-9)]
         # Halfway down to the next example, so that new ones a little lower are still caught.
         threshold = float((lowest + column[column < lowest].max(initial=0)) / 2)

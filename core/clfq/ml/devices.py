@@ -3,6 +3,11 @@
 import torch
 
 
+def chosen(device: torch.device | str | None) -> torch.device:
+    """The GPU, if there is one and nothing else is asked for."""
+    return torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+
+
 def fast_dtype(device: torch.device) -> torch.dtype:
     """bfloat16 where the hardware has it; elsewhere it would be emulated, and slower."""
     if device.type == "cuda":

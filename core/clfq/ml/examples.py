@@ -1,8 +1,10 @@
-"""One split's inputs as the trainer's batches: images, or the features of a frozen trunk."""
+"""One split's inputs as the trainer's batches: images, or the features of a trunk or a table."""
 
-from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from .images.augment import Augment
@@ -10,8 +12,8 @@ from .rows import Rows
 
 
 class Examples:
-    def __init__(self, rows: Rows, labels: Sequence[int], device: torch.device) -> None:
-        self.labels = torch.tensor(labels, dtype=torch.long)
+    def __init__(self, rows: Rows | NDArray[Any], labels: ArrayLike, device: torch.device) -> None:
+        self.labels = torch.tensor(np.asarray(labels), dtype=torch.long)
         self.device = device
         self._rows = rows
         self._resident: Tensor | None = None

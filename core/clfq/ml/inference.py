@@ -23,7 +23,7 @@ def outputs(
     if isinstance(network, nn.Module):
         network.eval()
     first = inputs(torch.arange(1))
-    batch_size = max(1, (_CPU_VALUES if first.is_cpu else _GPU_VALUES) // first.numel())
+    batch_size = max(1, (_CPU_VALUES if first.is_cpu else _GPU_VALUES) // max(first.numel(), 128))
     found, done = [], 0
     while done < count:
         tick()

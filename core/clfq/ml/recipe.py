@@ -11,6 +11,11 @@ from .images.augment import PRESETS, Augment
 from .muon import Muon
 
 
+def epochs_for(examples: int, budget: int, least: int, most: int) -> int:
+    """Enough passes to see about `budget` examples."""
+    return min(most, max(least, round(budget / examples)))
+
+
 @dataclass(frozen=True)
 class Recipe:
     epochs: int

@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+from .answers import Calibration, Floats
 
 Labels = NDArray[np.int64]
 
@@ -14,6 +17,20 @@ class Scores:
     labels: Labels
     predictions: Labels
     probabilities: NDArray[np.float32]
+
+    @classmethod
+    def of(cls, labels: Labels, logits: Floats, calibration: Calibration) -> Self:
+        probabilities = calibration.probabilities(logits)
+        return cls(labels, calibration.decide(probabilities), probabilities)
+
+    def mistakes(self, most: int) -> list[tuple[int, int, float]]:
+        """The most confident ones: each row, its prediction and its confidence."""
+        wrong = np.flatnonzero(self.labels != self.predictions)
+        confidence = self.probabilities[wrong, self.predictions[wrong]]
+        order = np.argsort(-confidence, kind="stable")[:most]
+        return [
+            (int(wrong[n]), int(self.predictions[wrong[n]]), float(confidence[n])) for n in order
+        ]
 
     def _count(self, classes: Labels) -> Labels:
         return np.bincount(classes, minlength=self.probabilities.shape[1])

@@ -1,35 +1,20 @@
 """The one trainer. It knows examples, a network and a recipe, and can stop between any steps."""
 
 import math
-import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from . import Refusal, inference
-from .calibrate import best_temperature
+from . import inference
 from .devices import fast_dtype, is_out_of_memory
 from .examples import Examples
+from .learner import Learner
 from .recipe import Recipe
-from .scores import Scores
 
 _UNEVEN = 3  # classes are evened once one has this many times another's examples
 _MOST_REPEATS = 50  # of a rare class's example, for each use of a common one's
-
-
-@dataclass
-class Position:
-    """How far a training has come. With the tensors, it is all that resuming needs."""
-
-    micro_batch: int
-    step: int = 0
-    best_epoch: int = 0  # 0 is the network as it came
-    best_merit: list[float] = field(default_factory=list)
-    curves: list[dict[str, float]] = field(default_factory=list)  # an entry for each epoch
-    times_ms: list[int] = field(default_factory=list)
 
 
 def evening_weights(labels: Tensor) -> Tensor | None:
@@ -39,28 +24,24 @@ def evening_weights(labels: Tensor) -> Tensor | None:
     return (counts.max() / counts).clamp(max=_MOST_REPEATS) if uneven else None
 
 
-class Trainer:
+class Trainer(Learner):
     def __init__(
         self, network: nn.Module, recipe: Recipe, train: Examples, val: Examples | None
     ) -> None:
-        self.network, self.recipe = network, recipe
+        super().__init__(recipe)
+        self.network = network
         self.optimisers = recipe.optimisers(network)
         self._train, self._val, self._device = train, val, train.device
         for examples in filter(None, (train, val)):
             examples.settle()
         self.weights = evening_weights(train.labels) if recipe.balance else None
         self.steps_per_epoch = math.ceil(len(train.labels) / recipe.batch_size)
-        self.position = Position(micro_batch=recipe.batch_size)
         self.best: dict[str, Tensor] = {}
         self.sums = torch.zeros(2, device=self._device)  # this epoch's loss and right answers
         # For each example: the probabilities that its label has been given, and how many.
         self.belief = torch.zeros(len(train.labels), 2, device=self._device)
 
     def run(self, pause: Callable[[], None] = lambda: None) -> None:
-        """Train, and leave the best epoch's weights in the network.
-
-        `pause` is called between batches, when the state is whole and may be saved.
-        """
         at = self.position
         while not self._done():
             epoch = len(at.curves)
@@ -80,9 +61,33 @@ class Trainer:
     def _keep(self) -> None:
         self.best = {name: value.clone() for name, value in self.network.state_dict().items()}
 
-    def _done(self) -> bool:
-        epochs, patience = len(self.position.curves), self.recipe.patience
-        return epochs == self.recipe.epochs or epochs - self.position.best_epoch == patience
+    def state(self) -> dict[str, Tensor]:
+        tensors = {"sums": self.sums, "belief": self.belief}
+        tensors |= {f"network/{name}": value for name, value in self.network.state_dict().items()}
+        tensors |= {f"best/{name}": value for name, value in self.best.items()}
+        for number, optimiser in enumerate(self.optimisers):
+            for index, entries in optimiser.state_dict()["state"].items():
+                tensors |= {f"optimiser/{number}/{index}/{k}": v for k, v in entries.items()}
+        return tensors
+
+    def restore(self, tensors: Mapping[str, Tensor]) -> None:
+        def under(prefix: str) -> dict[str, Tensor]:
+            return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+
+        self.sums.copy_(tensors["sums"])
+        self.belief.copy_(tensors["belief"])
+        self.network.load_state_dict(under("network/"))
+        self.best = under("best/")
+        for number, optimiser in enumerate(self.optimisers):
+            weights = [weight for group in optimiser.param_groups for weight in group["params"]]
+            entries: dict[int, dict[str, Tensor]] = {}
+            for name, value in under(f"optimiser/{number}/").items():
+                index, key = name.split("/")
+                weight = weights[int(index)]
+                if value.shape == weight.shape:  # fused kernels need it laid out as the weight is
+                    value = torch.empty_like(weight).copy_(value)
+                entries.setdefault(int(index), {})[key] = value
+            optimiser.load_state_dict(optimiser.state_dict() | {"state": entries})
 
     def _seed(self, number: int) -> None:
         """Randomness follows from the position, so a resumed run makes the same draws."""
@@ -141,24 +146,10 @@ class Trainer:
 
     def _end_epoch(self, pause: Callable[[], None]) -> None:
         loss, accuracy = (self.sums / len(self._train.labels)).tolist()
-        point, at = {"train/loss": loss, "train/accuracy": accuracy}, self.position
-        merit = [float(len(at.curves))]
+        point = {"train/loss": loss, "train/accuracy": accuracy}
         if val := self._val:
             logits = inference.outputs(self.network, val.plain, len(val.labels), pause)
-            point["val/loss"] = functional.cross_entropy(logits, val.labels).item()
-            scores = Scores(val.labels.numpy(), logits.argmax(1).numpy(), logits.softmax(1).numpy())
-            point |= {f"val/{k}": v for k, v in scores.summary().items() if k != "log_loss"}
-            # Calibrated, the loss forgives overconfidence, and is far less noisy than accuracy.
-            by_class = None if self.weights is None else 1 / torch.from_numpy(scores.support)
-            point["val/calibrated_loss"] = best_temperature(logits, val.labels, by_class)[1]
-            chosen = [] if self.recipe.metric == "loss" else [point[f"val/{self.recipe.metric}"]]
-            merit = [*chosen, -point["val/calibrated_loss"]]
-        if not all(map(math.isfinite, point.values())):
-            raise Refusal("The loss is no longer a number: training diverged. Try a lower --lr.")
-
-        if merit > at.best_merit:
-            at.best_epoch, at.best_merit = len(at.curves) + 1, merit
+            point |= self._measure("val", logits, val.labels)
+        if self._record(point):
             self._keep()
-        at.curves.append(point)
-        at.times_ms.append(round(time.time() * 1000))
         self.sums.zero_()

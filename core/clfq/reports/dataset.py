@@ -11,14 +11,14 @@ from typing import NamedTuple, Protocol
 from PIL import Image
 
 from clfq.data.findings import Findings
-from clfq.data.manifest import SPLITS, Manifest, Sample
+from clfq.data.manifest import Manifest, Sample
 from clfq.ml.images.decode import Decoding, scales
-from clfq.reports.page import data_uri, render
+from clfq.reports.page import class_rows, data_uri, render
 
 Shape = tuple[int, int]
 
 # Limits that keep the page readable, and quick to make. manifest.csv has every file.
-_SAMPLES, _GROUPS, _PER_GROUP, _CLASSES, _SKIPPED = 24, 12, 4, 300, 500
+_SAMPLES, _GROUPS, _PER_GROUP, _SKIPPED = 24, 12, 4, 500
 _PREVIEW = 192
 
 
@@ -68,17 +68,13 @@ class DatasetReport:
         shown = {kind: [_varied(g) for g in groups[:_GROUPS]] for kind, groups in kinds.items()}
         samples = self._samples()
         cards = self._cards(chain(samples, *chain(*shown.values())))
-        rows = [(c, [findings.counts[c, s] for s in SPLITS]) for c in self.dataset.classes]
         skipped = list(chain(*findings.skipped.values()))
         return render(
             "dataset.html",
             name=self.name,
             counts=self.dataset.counts(),
             notes=findings.notes(),
-            classes=sorted(rows, key=lambda row: sum(row[1]))[:_CLASSES]
-            if rows[_CLASSES:]
-            else rows,
-            class_total=len(rows),
+            **class_rows(self.dataset.classes, findings.counts),
             resizing=resizing(self.shapes, self.decoding),
             size=self.decoding.size,
             sizes=_size_facts(self.shapes),

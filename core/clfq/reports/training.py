@@ -1,4 +1,4 @@
-"""The training report: how good the model is, where it goes wrong, and why."""
+"""The report of a training or an evaluation: how good the model is, where it goes wrong, and why."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -11,25 +11,29 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from clfq import text
-from clfq.data.manifest import Sample
 from clfq.ml.scores import Scores
 from clfq.reports import plots
 from clfq.reports.page import data_uri, render
+from clfq.reports.table import ColumnFacts
 
 REPORT = "report.html"
 _TABLE_ROWS = 25  # the other classes are behind a click
 
 
-class Exhibit(NamedTuple):
-    sample: Sample
+class Slip(NamedTuple):
+    """An input whose label and prediction differ."""
+
+    name: str
+    label: str
     predicted: str
     confidence: float | None
-    pixels: NDArray[np.uint8]
-    heat: NDArray[np.float32]
+    pixels: NDArray[np.uint8] | None = None
+    heat: NDArray[np.float32] | None = None
 
     @property
     def uris(self) -> list[str]:
         """The image, and the image in grey, glowing where the evidence lies."""
+        assert self.pixels is not None and self.heat is not None
         heat = self.heat[..., None]
         fire = (heat * np.array([3, 2, 1]) - np.array([0.3, 0.9, 0.8])).clip(0, 1)
         glow = 0.4 * self.pixels.mean(2, keepdims=True) + 165 * fire
@@ -39,6 +43,12 @@ class Exhibit(NamedTuple):
         for image in images:
             image.thumbnail((192, 192))
         return list(map(data_uri, images))
+
+
+class Evidence(NamedTuple):
+    mistakes: Sequence[Slip]
+    doubted: Sequence[Slip] = ()
+    columns: Sequence[ColumnFacts] = ()
 
 
 def per_class(scores: Scores, classes: Sequence[str]) -> dict[str, dict[str, float | None]]:
@@ -65,21 +75,23 @@ def overfitting(curves: Sequence[Mapping[str, float]], best_epoch: int) -> str |
 
 
 @dataclass
-class TrainingReport:
+class Report:
     name: str
     model: str
+    noun: str
     classes: Sequence[str]
-    curves: Sequence[Mapping[str, float]]
-    best_epoch: int
-    split: str | None  # the one that `scores` are of
     scores: Scores | None
+    split: str | None  # the one that `scores` are of, if they come from a training
     notes: Sequence[str]
-    mistakes: Sequence[Exhibit]
-    doubted: Sequence[Exhibit]
+    evidence: Evidence
+    curves: Sequence[Mapping[str, float]] = ()
+    best_epoch: int = 0
 
     def files(self) -> dict[str, bytes]:
         drawn = {
-            what: plots.curve(self.curves, what, self.best_epoch) for what in ("loss", "accuracy")
+            what: plots.curve(self.curves, what, self.best_epoch)
+            for what in ("loss", "accuracy")
+            if self.curves
         }
         facts: dict[str, object] = {}
         if scores := self.scores:
@@ -100,7 +112,7 @@ class TrainingReport:
         )
         bands = plots.reliability(scores)
         return scores.summary() | {
-            "images": text.count(len(scores.labels), f"{self.split} image"),
+            "inputs": text.count(len(scores.labels), f"{self.split or ''} {self.noun}".strip()),
             "interval": scores.interval(),
             "baseline": scores.support.max() / len(scores.labels),
             "majority": self.classes[int(scores.support.argmax())],

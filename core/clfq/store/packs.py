@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from clfq.data.manifest import Manifest, Sample
-from clfq.errors import BadInput, OutOfReach
+from clfq.errors import OutOfReach
 from clfq.reporter import Reporter
 from clfq.store.blobs import LostBlob, Store
 from clfq.store.sources import Bucket, File, Folder, Source
@@ -105,9 +105,6 @@ def _pack_part(
     wanted = [file for file, sample in pairs if file and sample.error is None]
     identified = {file.path: file for file in source.identify(wanted, reporter)}
     unpacked = {file.content: file for file in identified.values() if file.content}
-    if not unpacked:
-        first = next(iter(identified.values()))
-        raise BadInput(f"No image in {source.name} can be read. {first.path} {first.error}.")
 
     scope = f"in-place:{source.root}" if in_place else "pack"
     packs = _reuse(store, scope, unpacked)

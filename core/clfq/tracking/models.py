@@ -1,4 +1,4 @@
-"""A job's bundle as an MLflow model, and the way back from an MLflow model to a bundle."""
+"""A job's files in its run, and its bundle as an MLflow model."""
 
 import hashlib
 import json
@@ -7,22 +7,19 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from mlflow import MlflowClient, artifacts, pyfunc
+from mlflow import MlflowClient, pyfunc
 from mlflow.entities import LoggedModel, LoggedModelOutput, Metric, Run
-from mlflow.exceptions import MlflowException
 from mlflow.models import Model, ModelSignature
 from mlflow.types import ColSpec, Schema, TensorSpec
 from mlflow.types.schema import AnyType
 
 import clfq.ml
 from clfq.cluster.join import Cluster
-from clfq.errors import BadInput, Unreachable
-from clfq.jobs.record import Job
+from clfq.jobs.record import REPORT, ROWS, Job
 from clfq.ml import BUNDLE_CONFIG, BUNDLE_FILES
+from clfq.ml.tables.names import FEATURES
 from clfq.outputs import write_files
-
-UID_TAG = "clfq.uid"
-_BUNDLE = "bundle"  # MLflow files it under data/
+from clfq.tracking import BUNDLE, JOB_TAG, UID_TAG
 
 
 def publish(
@@ -32,7 +29,9 @@ def publish(
     links = {"run_id": run.info.run_id}
     with tempfile.TemporaryDirectory() as scratch:
         files = Path(scratch, "files")
-        write_files(cluster.store, job, files)
+        write_files(
+            cluster.store, job, files, (REPORT, ROWS) if job.sweep else ()
+        )  # its sweep has them
         cluster.store.folder.trim()
         if BUNDLE_CONFIG in job.files:
             model = _logged_model(mlflow, cluster, job, run, params)
@@ -40,7 +39,12 @@ def publish(
             _save_model(Path(scratch), files, model)
             if str(model.status) != "READY":
                 _log_model(mlflow, job, run, model, Path(scratch, "model"))
-        mlflow.log_artifacts(run.info.run_id, str(files))
+        elif scores := (job.result or {}).get("metrics"):
+            mlflow.log_batch(
+                run.info.run_id, [Metric(k, v, run.info.start_time, 0) for k, v in scores.items()]
+            )
+        if files.exists():
+            mlflow.log_artifacts(run.info.run_id, str(files))
     return links
 
 
@@ -66,7 +70,7 @@ def _logged_model(
         experiment,
         name=f"model-{job.id}",
         source_run_id=run.info.run_id,
-        tags={UID_TAG: job.uid, "clfq.job": str(job.id)},
+        tags={UID_TAG: job.uid, JOB_TAG: str(job.id)},
         params=dict(params),
         model_type="classifier",
     )
@@ -79,10 +83,10 @@ def _logged_model(
 
 def _save_model(scratch: Path, files: Path, model: LoggedModel) -> None:
     """Move the bundle out of `files`, into a model that needs no clfq to load."""
-    (scratch / _BUNDLE).mkdir()
-    for name in BUNDLE_FILES:
-        (files / name).rename(scratch / _BUNDLE / name)
-    config = json.loads((scratch / _BUNDLE / BUNDLE_CONFIG).read_bytes())
+    (scratch / BUNDLE).mkdir()
+    for path in filter(Path.exists, (files / name for name in BUNDLE_FILES)):
+        path.rename(scratch / BUNDLE / path.name)
+    config = json.loads((scratch / BUNDLE / BUNDLE_CONFIG).read_bytes())
 
     # MLflow only adds the copy's folder to sys.path. Named after its content, the copy is
     # shadowed neither by clfq nor by a model from another release.
@@ -97,13 +101,20 @@ def _save_model(scratch: Path, files: Path, model: LoggedModel) -> None:
         *(ColSpec("double", name, required=False) for name in scores),
         ColSpec("string", "error", required=False),
     ]
+    # Any type is taken, so that neither a gap nor a number that came as text is refused.
+    features = [
+        column["name"] for column in config.get("columns", ()) if column["kind"] in FEATURES
+    ]
+    inputs: list[ColSpec | TensorSpec] = [
+        ColSpec(AnyType(), name, required=False) for name in features
+    ]
     pyfunc.save_model(
         scratch / "model",
-        loader_module=f"{package}.pyfunc",
-        data_path=str(scratch / _BUNDLE),
+        loader_module=f"{package}.classifier",
+        data_path=str(scratch / BUNDLE),
         code_paths=[str(scratch / package)],
         pip_requirements=[f"{name}=={version}" for name, version in config["libraries"].items()],
-        signature=ModelSignature(Schema([ColSpec(AnyType())]), Schema(outputs)),
+        signature=ModelSignature(Schema(inputs or [ColSpec(AnyType())]), Schema(outputs)),
         mlflow_model=Model(
             artifact_path=model.artifact_location,
             run_id=model.source_run_id,
@@ -111,34 +122,3 @@ def _save_model(scratch: Path, files: Path, model: LoggedModel) -> None:
             model_id=model.model_id,
         ),
     )
-
-
-def download_bundle(mlflow: MlflowClient, uri: str) -> dict[str, bytes]:
-    """Only the bundle is taken from the model: none of its code is ever run."""
-    with tempfile.TemporaryDirectory() as scratch:
-        try:
-            folder = artifacts.download_artifacts(
-                uri,
-                dst_path=scratch,
-                tracking_uri=mlflow.tracking_uri,
-                registry_uri=mlflow.tracking_uri,
-            )
-            return {name: Path(folder, "data", _BUNDLE, name).read_bytes() for name in BUNDLE_FILES}
-        except FileNotFoundError:
-            raise BadInput(f"{uri} is not a model that clfq trained.") from None
-        except MlflowException as error:
-            if "API request to" in error.message:
-                raise Unreachable(f"MLflow at {mlflow.tracking_uri} does not answer.") from None
-            raise BadInput(f"MLflow has no model {uri}: {error.message}") from None
-
-
-def registered(mlflow: MlflowClient) -> set[str]:
-    """The id of every run and logged model that has a version in the registry."""
-    ids: set[str] = set()
-    token = None
-    while True:
-        page = mlflow.search_model_versions(max_results=1000, page_token=token)
-        for model in page:
-            ids.update(filter(None, (model.run_id, model.model_id, *str(model.source).split("/"))))
-        if not (token := page.token):
-            return ids

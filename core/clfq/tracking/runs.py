@@ -14,7 +14,8 @@ from mlflow.exceptions import RestException
 
 from clfq.cluster.join import Cluster
 from clfq.jobs.record import PUBLISH, Job, Point
-from clfq.tracking.models import UID_TAG, publish
+from clfq.tracking import JOB_TAG, UID_TAG
+from clfq.tracking.models import publish
 
 _STATUS = {
     "waiting": "SCHEDULED",
@@ -105,13 +106,16 @@ def _new_run(mlflow: MlflowClient, cluster: Cluster, job: Job) -> str:
     found = mlflow.search_runs([experiment], f"tags.`{UID_TAG}` = '{job.uid}'", ViewType.ALL)
     tags = {
         UID_TAG: job.uid,
-        "clfq.job": str(job.id),
+        JOB_TAG: str(job.id),
         "clfq.kind": job.kind,
         "clfq.version": version("clfq"),
         "mlflow.user": job.user,
         "mlflow.source.name": f"clfq submit {job.kind}",
     }
-    start, name = _milliseconds(job.submitted_at), f"{job.kind}-{job.id}"
+    if job.sweep:
+        sweep = cluster.ledger.job(job.sweep)
+        tags["mlflow.parentRunId"] = sweep.run_id or _new_run(mlflow, cluster, sweep)
+    start, name = _milliseconds(job.submitted_at), f"{'trial' if job.sweep else job.kind}-{job.id}"
     run = found[0] if found else mlflow.create_run(experiment, start, tags, name)
     ours = cluster.ledger.link_run(job.id, experiment, run.info.run_id)
     if ours != run.info.run_id:

@@ -1,14 +1,5 @@
 """One module for each step, whose `run(context)` fetches, calls ml/ and puts the outputs back."""
 
-STEPS = (
-    "plan",
-    "decode",
-    "scale",
-    "rescale",
-    "split",
-    "prepare",
-    "embed",
-    "train",
-    "predict",
-    "merge",
-)
+from pkgutil import iter_modules
+
+STEPS = tuple(module.name for module in iter_modules(__path__))

@@ -1,8 +1,8 @@
 """Decode one pack into a shard of pixels."""
 
 from clfq.jobs.record import Outcome
-from clfq_worker import pixels
 from clfq_worker.context import Context
+from clfq_worker.images import pixels
 
 
 def run(context: Context) -> Outcome:

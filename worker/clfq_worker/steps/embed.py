@@ -4,9 +4,9 @@ import torch
 
 from clfq.jobs.record import Outcome
 from clfq.ml import inference
-from clfq_worker import splits
 from clfq_worker.context import Context
-from clfq_worker.features import Trunk
+from clfq_worker.images import splits
+from clfq_worker.images.features import Trunk
 
 
 def run(context: Context) -> Outcome:

@@ -12,14 +12,16 @@ from clfq.ml.images import backbones, cnn
 from clfq.ml.images.decode import Decoding
 from clfq.ml.images.formats import open_image
 from clfq.reporter import Reporter
-from clfq.specs import DECODING, OWN_MODELS
+from clfq.specs import DECODING, OWN_MODELS, SPECS, SweepSpec
 from clfq.store.packs import Pack
-from clfq_worker import pixels
 from clfq_worker.context import Context
+from clfq_worker.images import pixels
+from clfq_worker.proposals import proposals
 
 
 def run(context: Context) -> Outcome:
     job, store = context.job, context.store
+    SPECS[job.kind](**job.spec).check(job.noun)  # a sweep's trial has not been checked yet
     source = job.inputs.get(LISTING) or context.needed(DATASET).files[DATASET]
     manifest = Manifest.load(store.read(source))
     if DATASET in job.needs:  # this job's data must outlive that job
@@ -32,7 +34,7 @@ def run(context: Context) -> Outcome:
         digest = weights.published(store, model, Reporter())
     decoding = replace(Decoding(**{name: job.spec[name] for name in DECODING}), size=size)
     shards = pixels.lacking(store, manifest, decoding)
-    images = sum(shard.images for shard in shards)
+    images = sum(shard.size for shard in shards)
     context.log(
         f"{text.count(images, 'image')} to decode at {size}x{size}; "
         f"{sum(count for _, count in manifest.packs) - images:,} already cached"
@@ -45,6 +47,9 @@ def run(context: Context) -> Outcome:
 def _choose(context: Context, manifest: Manifest) -> tuple[str, int]:
     """The model and the size. A preprocess job takes the size that a default training would."""
     spec = context.job.spec
+    if context.job.kind == "sweep":  # so that its first trial finds the pixels made
+        sweep = SweepSpec(**spec)
+        spec = sweep.trial(next(proposals(sweep, []))).model_dump()
     model, size = spec.get("model", "auto"), spec["size"]
     if model not in ("auto", *OWN_MODELS):
         backbone = backbones.find(model)

@@ -5,8 +5,8 @@ from dataclasses import asdict, replace
 from clfq.data.manifest import Manifest
 from clfq.jobs.record import Outcome
 from clfq.ml.images.decode import suited_levels
-from clfq_worker import pixels
 from clfq_worker.context import Context
+from clfq_worker.images import pixels
 
 
 def run(context: Context) -> Outcome:

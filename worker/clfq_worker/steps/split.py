@@ -3,20 +3,22 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 from PIL import Image
 
 from clfq.data import copies, layout, split
 from clfq.data.findings import Findings
 from clfq.data.manifest import Manifest, Sample
+from clfq.data.tables.shards import dump
 from clfq.errors import BadInput
-from clfq.jobs.record import DATASET, REPORT, SPLIT_FROM, Outcome
+from clfq.jobs.record import DATASET, REPORT, ROWS, SPLIT_FROM, Outcome
 from clfq.ml.images import decode, duplicates
 from clfq.ml.images.decode import Decoding
 from clfq.ml.rows import Rows
 from clfq.reports.dataset import DatasetReport, resizing
-from clfq_worker import pixels
 from clfq_worker.context import Context
-from clfq_worker.pixels import PixelShard
+from clfq_worker.images import pixels
+from clfq_worker.images.pixels import PixelShard
 
 _LOGGED_FILES = 100
 
@@ -25,6 +27,23 @@ def run(context: Context) -> Outcome:
     job, store, decoding = context.job, context.store, pixels.planned(context, "scale")
     listing = Manifest.load(store.read(context.outputs("plan")[0]["source"]))
     shards = pixels.require(store, listing, decoding)
+    if not job.sweep:
+        return _dataset(context, listing, shards, decoding)
+    # A sweep's trials share one dataset for each way of decoding.
+    recipe = f"dataset:{context.needed(DATASET).uid}:{decoding}"
+    if digest := store.recall([recipe]).get(recipe):
+        outcome = Outcome.model_validate_json(store.read(digest))
+        if not store.keep(list(outcome.files.values())):
+            return outcome
+    outcome = _dataset(context, listing, shards, decoding)
+    store.remember(recipe, store.put(outcome.model_dump_json().encode(), cache=True))
+    return outcome
+
+
+def _dataset(
+    context: Context, listing: Manifest, shards: Sequence[PixelShard], decoding: Decoding
+) -> Outcome:
+    job, store = context.job, context.store
     samples = [_as_decoded(sample, shards) for sample in listing.samples]
     classes = layout.training_classes(samples)
     samples = layout.matched(samples, classes)
@@ -48,7 +67,7 @@ def run(context: Context) -> Outcome:
     shapes = [shards[s.pack].shapes[s.row] for s in samples if s.split]
     pictures = _Pictures(context, dataset, decoding)
     report = DatasetReport(job.spec["data"], dataset, findings, decoding, shapes, pictures)
-    files = {DATASET: dataset.dump(), REPORT: report.render().encode()}
+    files = {DATASET: dataset.dump(), REPORT: report.render().encode(), ROWS: _manifest(samples)}
     stored = {name: store.put(data, cache=True) for name, data in files.items()}
     asked_to_keep = [] if job.needs.get(SPLIT_FROM) == job.needs.get(DATASET) else previous
     result = {
@@ -64,6 +83,18 @@ def run(context: Context) -> Outcome:
     return Outcome(
         output={"params": {"dataset_digest": stored[DATASET]}}, files=stored, result=result
     )
+
+
+def _manifest(samples: Sequence[Sample]) -> bytes:
+    firsts = {sample.picture: sample for sample in reversed(samples)}
+    columns = {
+        n: [getattr(s, n) for s in samples] for n in ("path", "label", "split", "error", "group")
+    }
+    columns["copy_of"] = [
+        firsts[s.picture].path if s.picture and firsts[s.picture] is not s else None
+        for s in samples
+    ]
+    return dump(pa.table({name: pa.array(values, pa.string()) for name, values in columns.items()}))
 
 
 def _as_decoded(sample: Sample, shards: Sequence[PixelShard]) -> Sample:

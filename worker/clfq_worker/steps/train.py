@@ -1,31 +1,31 @@
 """Train on the job's dataset, with checkpoints, and score and explain the model that is kept."""
 
-import platform
 from dataclasses import asdict
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 
+from clfq import text
 from clfq.data.manifest import Manifest
 from clfq.errors import BadInput
 from clfq.jobs.record import DATASET, Outcome
-from clfq.ml import BUNDLE_WEIGHTS
-from clfq.ml.bundle import Bundle
+from clfq.ml.bundle import dump_seen
 from clfq.ml.examples import Examples
-from clfq.ml.fitting import Fitting
-from clfq.ml.plan import Plan
+from clfq.ml.images.bundle import ImageBundle
+from clfq.ml.images.fitting import Fitting
+from clfq.ml.images.plan import Plan
 from clfq.ml.training import Trainer
-from clfq.specs import TrainSpec
-from clfq_worker import pixels, splits
+from clfq.reports.training import overfitting
+from clfq_worker import results
 from clfq_worker.context import Context
-from clfq_worker.explain import explain
-from clfq_worker.features import Trunk
+from clfq_worker.halving import Outrun
+from clfq_worker.images import explain, pixels, splits
+from clfq_worker.images.features import Trunk
 from clfq_worker.resumable import Resumable
 
 
 def run(context: Context) -> Outcome:
-    spec, store = TrainSpec(**context.job.spec), context.store
+    spec, store = context.job.spec, context.store
     dataset = Manifest.load(store.read(context.job.files[DATASET]))
     plan, trunk = Plan.load(context.outputs("prepare")[0]["plan"]), Trunk.of_job(context)
     network = trunk.network(len(dataset.classes), to_train=True)
@@ -35,27 +35,39 @@ def run(context: Context) -> Outcome:
         plan, network, splits.examples(context, dataset, shards), features, context.tick
     )
 
-    resumable = Resumable(context, fitting)
-    trainer = resumable.run()
+    resumable = Resumable(context, fitting.trainer)
+    title = _title(fitting, resumable.learner)
+    context.log(f"training {title}")
+    try:
+        trainer = resumable.run()
+    except Outrun:
+        return results.stopped(context, resumable)
     fitting.tick = context.alive  # so near the end, finishing is quicker than handing back
-    recalls = {dataset.classes.index(name): recall for name, recall in spec.recall.items()}
-    fitted = fitting.finish(trainer, recalls)
+    recalls = {dataset.classes.index(name): recall for name, recall in spec["recall"].items()}
+    calibration, scores = fitting.finish(trainer, recalls)
     decoding = pixels.planned(context, "scale")
-    bundle = Bundle(dataset.classes, decoding, plan.architecture, network, fitted.calibration)
-    result, report = explain(context, dataset, fitting, trainer, fitted)
-
-    files = {name: store.put(data, cache=True) for name, data in (bundle.dump() | report).items()}
-    params = _settings(fitting, trainer) | {
-        "weights_digest": files[BUNDLE_WEIGHTS],
-        "trained_on": context.device.type,
-        "python_version": platform.python_version(),
-        **{f"{name}_version": version(name) for name in ("clfq", "torch", "timm", "pillow")},
+    bundle = ImageBundle(dataset.classes, decoding, plan.architecture, network, calibration)
+    seen = {
+        split: explain.hashes(s.content for s in dataset.samples if s.split == split)
+        for split in ("train", "val")
     }
-    return Outcome(
-        output={"params": params},
-        files=files,
-        result=(context.job.result or {}) | result,
-        points=resumable.points(),
+    recipe = asdict(trainer.recipe)
+    trained = results.Trained(
+        title=title,
+        classes=dataset.classes,
+        bundle=bundle.dump() | dump_seen(seen),
+        calibration=calibration,
+        scores=scores,
+        options=_settled(context, fitting, trainer) | {"size": dataset.size},
+        notes=_notes(fitting, trainer),
+        params={
+            **recipe.pop("augment"),
+            **recipe,
+            "tune": "head" if fitting.stage == "head" else plan.tune,
+        },
+    )
+    return results.conclude(
+        context, resumable, trained, explain.evidence(context, dataset, fitting, trainer, trained)
     )
 
 
@@ -68,8 +80,48 @@ def _features(context: Context, dataset: Manifest, trunk: Trunk) -> dict[str, Ex
     return splits.examples(context, dataset, shards)
 
 
-def _settings(fitting: Fitting, trainer: Trainer) -> dict[str, Any]:
-    recipe = asdict(trainer.recipe)
-    augment = recipe.pop("augment")
-    tune = "head" if fitting.stage == "head" else fitting.plan.tune
-    return {**recipe, **augment, "tune": tune}
+def _title(fitting: Fitting, trainer: Trainer) -> str:
+    plan, how = fitting.plan, "from scratch"
+    name = plan.architecture.get("model", plan.architecture["name"])
+    if fitting.features:
+        how = {"last": "last layers tuned", "all": "all layers tuned"}[plan.tune]
+        how = "frozen, with a new head" if fitting.stage == "head" else how
+    return f"{name}, {how}, {text.count(trainer.recipe.epochs, 'epoch')}"
+
+
+def _settled(context: Context, fitting: Fitting, trainer: Trainer) -> dict[str, Any]:
+    """The options that make this very model, with no choice left open."""
+    recipe, plan = trainer.recipe, fitting.plan
+    options: dict[str, Any] = {"model": context.outputs("plan")[0]["model"]}
+    if fitting.features:
+        options["tune"] = "head" if fitting.stage == "head" else plan.tune
+    if plan.probe and not trainer.position.best_epoch:  # fine-tuning did not beat it
+        recipe, options["tune"] = plan.probe, "head"
+    names = (
+        "epochs",
+        "batch_size",
+        "lr",
+        "optimizer",
+        "schedule",
+        "weight_decay",
+        "label_smoothing",
+    )
+    return options | {name: getattr(recipe, name) for name in names}
+
+
+def _notes(fitting: Fitting, trainer: Trainer) -> list[str]:
+    at, notes = trainer.position, []
+    if fitting.stage == "body" and fitting.plan.good_enough and fitting.probe_score is not None:
+        ending = (
+            "and it helped" if at.best_epoch else "but it did not help, so the frozen one is kept"
+        )
+        notes.append(
+            f"A frozen trunk had a balanced accuracy of {fitting.probe_score:.1%} on validation, "
+            f"so fine-tuning was tried, {ending}."
+        )
+    if trainer.weights is not None:
+        notes.append(
+            "The classes are uneven, so rare ones were drawn more often in training, and are "
+            "predicted from a lower probability. --no-balance turns that off."
+        )
+    return [*notes, *filter(None, [overfitting(at.curves, at.best_epoch)])]

@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from .. import Refusal
+from .. import BadInput
 
 
 class NoHub(OSError):
@@ -50,7 +50,7 @@ def find(name: str) -> Backbone:
     known = timm.list_pretrained() if "." in name else [*timm.list_models(), *theirs]
     close = difflib.get_close_matches(name, ["auto", "cnn", *known], n=1, cutoff=0.5)
     hint = f" Did you mean {close[0]}?" if close else ""
-    raise Refusal(
+    raise BadInput(
         f"--model {name}: there is no such model.{hint} "
         "Give auto, cnn, or the name of a timm or torchvision classifier."
     )
@@ -88,7 +88,7 @@ def from_file(data: bytes) -> bytes:
         weights = {k.removeprefix("module.").removeprefix("trunk."): v for k, v in found.items()}
         return _serialised({k: v for k, v in weights.items() if isinstance(v, Tensor)})
     except Exception:
-        raise Refusal(
+        raise BadInput(
             "--weights must hold tensors alone. Save them with torch.save(model.state_dict(), ...) "
             "or as safetensors."
         ) from None
@@ -102,7 +102,7 @@ def trunk(library: str, model: str, size: int, weights: bytes | None = None) -> 
     except (RuntimeError, KeyError) as error:
         if given is None or "memory" in str(error):
             raise
-        raise Refusal(f"The weights do not fit {model}.") from error
+        raise BadInput(f"The weights do not fit {model}.") from error
     if given:  # both libraries would leave what the file lacks at random, in silence
         sums = {
             (value.numel(), round(float(value.flatten()[0]), 3))
@@ -111,7 +111,7 @@ def trunk(library: str, model: str, size: int, weights: bytes | None = None) -> 
         }
         own = [(p.numel(), round(float(p.detach().flatten()[0]), 3)) for p in network.parameters()]
         if sum(entry not in sums for entry in own) > 0.05 * len(own):
-            raise Refusal(f"The weights do not fit {model}: many of its layers are missing.")
+            raise BadInput(f"The weights do not fit {model}: many of its layers are missing.")
     return network
 
 

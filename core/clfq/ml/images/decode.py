@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from .. import Refusal
+from .. import BadInput
 from . import duplicates, formats
 from .formats import Levels, Picture
 
@@ -109,7 +109,7 @@ def _memory_turn(data: bytes, how: Decoding) -> AbstractContextManager[object]:
 
 
 def _reason(error: Exception) -> str:
-    if isinstance(error, Refusal):
+    if isinstance(error, BadInput):
         return str(error)
     return "the file is cut short" if "truncated" in str(error).lower() else f"damaged: {error}"
 

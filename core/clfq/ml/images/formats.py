@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageChops, UnidentifiedImageError
 
-from .. import Refusal
+from .. import BadInput
 
 MAX_PIXELS = 256_000_000
 
@@ -48,13 +48,13 @@ def _allow_large_images() -> None:
 
 def _check_size(pixels: int) -> None:
     if pixels > MAX_PIXELS:
-        raise Refusal(f"larger than the limit of {MAX_PIXELS // 10**6} megapixels")
+        raise BadInput(f"larger than the limit of {MAX_PIXELS // 10**6} megapixels")
 
 
 def open_image(data: bytes) -> Image.Image:
     """Read the header alone."""
     if not data:
-        raise Refusal("the file is empty")
+        raise BadInput("the file is empty")
     _allow_large_images()
     formats: tuple[str, ...] = _FORMATS
     if data[4:8] == b"ftyp" and data[8:11] != b"avi":
@@ -65,7 +65,7 @@ def open_image(data: bytes) -> Image.Image:
     try:
         image = Image.open(io.BytesIO(data), formats=formats)
     except UnidentifiedImageError:
-        raise Refusal("not an image") from None
+        raise BadInput("not an image") from None
     except Image.DecompressionBombError:
         _check_size(MAX_PIXELS + 1)
         raise
@@ -199,16 +199,16 @@ def _tiff_frames(data: bytes, levels: Levels | None) -> Iterator[Callable[[], Pi
 
 def _from_stack(frames: Sequence[Callable[[], Picture]], frame: int | str | None) -> Picture:
     if not frames:
-        raise Refusal("not an image")
+        raise BadInput("not an image")
     if len(frames) == 1:
         return frames[0]()
     if frame is None:
-        raise Refusal(
+        raise BadInput(
             "a stack of pages or channels: pick one with --frame N, from 0, or use --frame max"
         )
     if isinstance(frame, int):
         if frame >= len(frames):
-            raise Refusal(f"has only {len(frames)} frames, so no --frame {frame}")
+            raise BadInput(f"has only {len(frames)} frames, so no --frame {frame}")
         return frames[frame]()
 
     brightest = frames[0]()

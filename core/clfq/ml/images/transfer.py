@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from .. import Refusal
+from .. import BadInput
 from . import backbones
 
 
@@ -80,7 +80,7 @@ class Transfer(nn.Module):
         except (RuntimeError, AssertionError) as error:
             if "memory" in str(error):
                 raise
-            raise Refusal(f"{model} cannot take --size {size}: {error}") from error
+            raise BadInput(f"{model} cannot take --size {size}: {error}") from error
         self.head = Head(width, classes)
 
     def unfreeze(self, tune: str) -> None:

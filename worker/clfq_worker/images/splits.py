@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from clfq.data.manifest import SPLITS, Manifest, Sample
+from clfq.data.manifest import Manifest, Sample
 from clfq.ml.examples import Examples
 from clfq.ml.rows import Rows
 from clfq_worker.context import Context
@@ -28,7 +28,7 @@ def examples(
 ) -> dict[str, Examples]:
     numbers = {name: number for number, name in enumerate(dataset.classes)}
     splits = {}
-    for name in SPLITS:
+    for name in ("train", *context.scored):
         if chosen := members(dataset, name):
             rows = Rows(shards, [(sample.pack, sample.row) for sample in chosen])
             splits[name] = Examples(rows, [numbers[str(s.label)] for s in chosen], context.device)

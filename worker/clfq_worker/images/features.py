@@ -9,8 +9,8 @@ from torch import nn
 
 from clfq.data.manifest import Manifest
 from clfq.jobs.record import Shard
-from clfq.ml.bundle import build
-from clfq.ml.plan import Plan
+from clfq.ml.images.bundle import build
+from clfq.ml.images.plan import Plan
 from clfq.store.sources import fingerprint
 from clfq_worker.context import Context
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from . import auto
-from .images import cnn
-from .images.augment import PRESETS
-from .recipe import Recipe
+from .. import auto
+from ..recipe import Recipe, epochs_for
+from . import cnn
+from .augment import PRESETS
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,6 @@ class Plan:
         return cls(**{**stored, **recipes})
 
 
-def _epochs(images: int, budget: int, least: int, most: int) -> int:
-    """Enough passes to see about `budget` images."""
-    return min(most, max(least, round(budget / images)))
-
-
 def _batch_size(images: int) -> int:
     return 32 if images < 1000 else 64 if images < 20_000 else 256
 
@@ -39,7 +34,7 @@ def _batch_size(images: int) -> int:
 def for_cnn(size: int, images: int, classes: int, options: Mapping[str, Any]) -> Plan:
     effort = {"fast": 0.4, "best": 3}.get(options.get("effort", ""), 1)
     recipe = Recipe(
-        epochs=round(effort * _epochs(images, 30_000, 20, 60)),
+        epochs=round(effort * epochs_for(images, 30_000, 20, 60)),
         batch_size=_batch_size(images),
         lr=0.003,
         optimizer="muon",
@@ -53,11 +48,11 @@ def for_cnn(size: int, images: int, classes: int, options: Mapping[str, Any]) ->
 def for_layers(size: int, images: int, options: Mapping[str, Any]) -> Plan:
     architecture = {
         "name": "layers",
-        "size": size,
+        "shape": [3, size, size],
         "layers": options["layers"],
         "init": options["init"],
     }
-    recipe = Recipe(_epochs(images, 30_000, 20, 60), _batch_size(images), lr=0.001)
+    recipe = Recipe(epochs_for(images, 30_000, 20, 60), _batch_size(images), lr=0.001)
     return Plan(architecture, None, recipe.under(options))
 
 
@@ -66,15 +61,17 @@ def for_backbone(
 ) -> Plan:
     light = PRESETS["light"]
     if not pretrained:
-        recipe = Recipe(_epochs(images, 60_000, 30, 100), _batch_size(images), 0.001, augment=light)
+        recipe = Recipe(
+            epochs_for(images, 60_000, 30, 100), _batch_size(images), 0.001, augment=light
+        )
         recipe = replace(recipe, weight_decay=0.05, label_smoothing=0.1)
         return Plan(architecture, None, recipe.under(options))
 
     # SGD leaves the weights small, as a ridge penalty would; Adam scored lower on held-out images.
-    epochs = _epochs(images, 20_000, 8, 25)
+    epochs = epochs_for(images, 20_000, 8, 25)
     head = Recipe(epochs, max(64, _batch_size(images)), 0.03, "sgd", label_smoothing=0.02)
     body = Recipe(
-        epochs=_epochs(images, 3000, 3, 8),
+        epochs=epochs_for(images, 3000, 3, 8),
         batch_size=32 if images < 20_000 else 64,
         lr=1e-4,
         weight_decay=0.01,

@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from torch import nn
 
-from . import calibrate, inference
-from .answers import Calibration
-from .examples import Examples
-from .images.cnn import Cnn
-from .images.transfer import Transfer
+from .. import calibrate, inference
+from ..answers import Calibration
+from ..examples import Examples
+from ..recipe import Recipe
+from ..scores import Scores
+from ..training import Trainer
+from .cnn import Cnn
 from .plan import Plan
-from .recipe import Recipe
-from .scores import Scores
-from .training import Trainer
+from .transfer import Transfer
 
 Splits = Mapping[str, Examples]
 
@@ -38,7 +38,7 @@ class Fitting:
         self.stage = "body" if self.plan.body else "head"
         self.probe_score: float | None = None
 
-    def trainer(self, stage: str | None = None) -> Trainer:
+    def trainer(self, stage: str = "") -> Trainer:
         """The trainer of the stage that the plan calls for, or of the one that was begun."""
         plan, network = self.plan, self.network
         if isinstance(network, Cnn):
@@ -68,9 +68,10 @@ class Fitting:
         error: float = (score * (1 - score) / len(self.images["val"].labels)) ** 0.5
         return score + error >= bar
 
-    @staticmethod
-    def _new(network: nn.Module, recipe: Recipe, splits: Splits) -> Trainer:
-        return Trainer(network, recipe, splits["train"], splits.get("val"))
+    def _new(self, network: nn.Module, recipe: Recipe, splits: Splits) -> Trainer:
+        trainer = Trainer(network, recipe, splits["train"], splits.get("val"))
+        trainer.stage = self.stage
+        return trainer
 
     def _probe(self, network: Transfer, recipe: Recipe) -> Trainer:
         probe = self._new(network.head, recipe, self.features)
@@ -98,12 +99,10 @@ class Fitting:
         if "val" in logits:
             calibration = calibrate.fit(logits["val"], self.images["val"].labels, rarity, recalls)
         else:
-            calibration = Calibration(prior=[] if rarity is None else rarity.tolist())
+            calibration = Calibration(1.0, *[[] if rarity is None else rarity.tolist()] * 2)
         scores = {}
         for name, found in logits.items():
-            probabilities = calibration.probabilities(found.numpy())
-            labels = self.images[name].labels.numpy()
-            scores[name] = Scores(labels, calibration.decide(probabilities), probabilities)
+            scores[name] = Scores.of(self.images[name].labels.numpy(), found.numpy(), calibration)
         return Fitted(calibration, scores)
 
     def doubted(self, trainer: Trainer, most: int) -> list[tuple[int, int]]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .. import Refusal
+from . import BadInput
 
 
 def _modules(layer: Mapping[str, Any], shape: torch.Size, classes: int) -> list[nn.Module]:
@@ -37,37 +37,42 @@ def _modules(layer: Mapping[str, Any], shape: torch.Size, classes: int) -> list[
 
 
 class Layers(nn.Module):
-    """Takes pixels from 0 to 255, and scales them to 0..1."""
+    """Takes a vector as it is, or pixels from 0 to 255, which it scales to 0..1."""
 
     def __init__(
-        self, classes: int, size: int, layers: Sequence[Mapping[str, Any]], init: str
+        self, classes: int, shape: Sequence[int], layers: Sequence[Mapping[str, Any]], init: str
     ) -> None:
         super().__init__()
         self._sigmoid = layers[-1].get("activation") == "sigmoid"
         if self._sigmoid and classes != 2:
-            raise Refusal(f'A sigmoid output tells 2 classes apart, not {classes}. Use "softmax".')
+            raise BadInput(f'A sigmoid output tells 2 classes apart, not {classes}. Use "softmax".')
         modules: list[nn.Module] = []
-        probe = torch.zeros(1, 3, size, size)
+        probe = torch.zeros(1, *shape)
         for number, layer in enumerate(layers, 1):
             try:
                 added = nn.Sequential(*_modules(layer, probe.shape, classes)).eval()
                 probe = added(probe).detach()
             except (RuntimeError, IndexError, ValueError) as error:
-                shape = "x".join(map(str, probe.shape[1:]))
-                raise Refusal(
-                    f"Layer {number} ({layer['type']}) cannot take its input, which is {shape} at "
-                    f"--size {size}."
+                found = "x".join(map(str, probe.shape[1:]))
+                cause = f" at --size {shape[-1]}" if shape[1:] else " numbers from a table"
+                raise BadInput(
+                    f"Layer {number} ({layer['type']}) cannot take its input, which is {found}{cause}."
                 ) from error
             # Pooling before a ReLU gives the same numbers for a quarter of the work.
             swap = layer["type"] == "maxpool" and modules and isinstance(modules[-1], nn.ReLU)
             modules[len(modules) - bool(swap) : len(modules) - bool(swap)] = added
         self.layers = nn.Sequential(*modules)
-        for module in modules if init == "glorot" else []:
+        for module in modules if init != "torch" else []:
             if isinstance(module, nn.Conv2d | nn.Linear) and module.bias is not None:
-                nn.init.xavier_uniform_(module.weight)
+                if init == "glorot":
+                    nn.init.xavier_uniform_(module.weight)
+                else:
+                    nn.init.uniform_(module.weight, -0.05, 0.05)
                 nn.init.zeros_(module.bias)
 
-    def forward(self, images: Tensor, mirrored: Tensor | None = None) -> Tensor:
-        logits: Tensor = self.layers((images / 255).contiguous(memory_format=torch.channels_last))
+    def forward(self, inputs: Tensor, mirrored: Tensor | None = None) -> Tensor:
+        if inputs.ndim == 4:
+            inputs = (inputs / 255).contiguous(memory_format=torch.channels_last)
+        logits: Tensor = self.layers(inputs)
         # Softmax over (0, z) is the sigmoid of z, and its cross-entropy the binary one.
         return functional.pad(logits, (1, 0)).float() if self._sigmoid else logits.float()

@@ -1,0 +1,66 @@
+"""Commands about the model registry."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from clfq.client import Client
+from clfq_cli.options import Json, ModelArgument
+from clfq_cli.terminal import say, say_json, table, terminal
+
+if TYPE_CHECKING:
+    from clfq.tracking.versions import Version
+
+app = typer.Typer()
+
+
+def _score(version: "Version") -> str:
+    split = next((name for name in ("test", "val") if f"{name}_accuracy" in version.metrics), None)
+    return f"{split} {version.metrics[f'{split}_accuracy']:.1%}" if split else ""
+
+
+def _in_words(version: "Version") -> str:
+    facts = ", ".join(filter(None, (version.job and f"job {version.job}", _score(version))))
+    return f"version {version.version}{f' ({facts})' * bool(facts)}"
+
+
+@app.command()
+def models(
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Only this one.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List the registered models, with their versions and aliases."""
+    found = Client().models(name)
+    rows = [
+        (
+            v.name,
+            str(v.version),
+            str(v.job or ""),
+            _score(v),
+            f"{v.created_at.astimezone():%Y-%m-%d}",
+            " ".join(f"@{alias}" for alias in v.aliases),
+        )
+        for v in found
+    ]
+    if as_json:
+        say_json(found)
+    elif found:
+        say(*table(("MODEL", "VERSION", "JOB", "ACCURACY", "PROMOTED", "ALIASES"), rows))
+    else:
+        terminal.note(
+            f"No model is registered{f' as {name}' * bool(name)}. Try: clfq promote JOB {name or 'NAME'}@prod"
+        )
+
+
+@app.command()
+def promote(
+    model: ModelArgument,
+    name: Annotated[str, typer.Argument(metavar="NAME[@ALIAS]", help="Such as pets@prod.")],
+    as_json: Json = False,
+) -> None:
+    """Register a model under a name, and point an alias at it."""
+    done = Client().promote(model, name)
+    if as_json:
+        return say_json(done)
+    replaced = f"It replaces {_in_words(done.replaces)}." if done.replaces else "It replaces none."
+    return say(f"{name} is {_in_words(done.model)}. {replaced}")

@@ -1,0 +1,90 @@
+"""--append: what a file of predictions already has, and adding to it."""
+
+import csv
+import json
+import shutil
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from clfq.data.writers import WRITERS, as_cells, write_csv
+from clfq.errors import BadInput
+from clfq.files import replacing
+from clfq.ml import answers
+from clfq.ml.tables.cells import strings
+from clfq.specs import PredictSpec
+
+
+class Earlier:
+    """The file as it is now. One that is absent or empty has no columns."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._suffix = path, path.suffix.lower()
+        self._columns: list[str] = []
+        self._paths: set[str] = set()
+        if path.exists() and path.stat().st_size:
+            try:
+                self._paths = set(self._read())
+            except (ValueError, LookupError, TypeError, csv.Error, pa.ArrowException):
+                raise BadInput(f"--append: {path} is not a file of clfq's predictions.") from None
+
+    def _read(self) -> Iterator[str]:
+        if self._suffix == ".parquet":
+            import pyarrow.parquet as pq
+
+            self._columns = pq.read_schema(self._path).names
+            yield from pq.read_table(self._path, columns=["path"])["path"].to_pylist()
+            return
+        with self._path.open(encoding="utf-8-sig", newline="") as file:
+            if self._suffix == ".csv":
+                rows = csv.reader(file)
+                self._columns = next(rows)
+                place = self._columns.index("path")
+                yield from (row[place] for row in rows if row)
+                return
+            for row in map(json.loads, filter(str.strip, file)):
+                self._columns = list(row)
+                yield row["path"]
+
+    def lacks(self, paths: list[str]) -> list[bool]:
+        written = as_cells(strings(paths)).to_pylist() if self._suffix == ".csv" else paths
+        return [path not in self._paths for path in written]
+
+    def check(self, classes: list[str], spec: PredictSpec) -> None:
+        nothing = np.zeros((0, len(classes)), np.float32)
+        found = answers.columns(
+            classes, answers.Calibration(), nothing, [], spec.top_k, spec.min_confidence
+        )
+        self._check(["path", *found])
+
+    def _check(self, columns: list[str]) -> None:
+        if self._columns and columns != self._columns:
+            raise BadInput(
+                f"--append: {self._path} has other columns than this model and these options give. "
+                "Write to a new file."
+            )
+
+    def extend(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
+        """Another job may have added some of these rows since this one was submitted."""
+        self._check(schema.names)
+        new = (batch.filter(self.lacks(batch["path"].to_pylist())) for batch in batches)
+        with replacing(self._path) as file:
+            if not self._columns:
+                WRITERS[self._suffix](file, schema, new)
+            elif self._suffix == ".parquet":
+                import pyarrow.parquet as pq
+
+                old = (batch.cast(schema) for batch in pq.ParquetFile(self._path).iter_batches())
+                WRITERS[self._suffix](file, schema, chain(old, new))
+            else:
+                with self._path.open("rb") as earlier:
+                    shutil.copyfileobj(earlier, file)
+                    earlier.seek(-1, 2)
+                    file.write(b"" if earlier.read() == b"\n" else b"\n")
+                if self._suffix == ".csv":
+                    write_csv(file, schema, new, header=False)
+                else:
+                    WRITERS[self._suffix](file, schema, new)

@@ -1,0 +1,115 @@
+"""Which of a table's columns hold its labels and its splits, and what they say of each row."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clfq import text
+from clfq.data.layout import one_spelling, split_named
+from clfq.data.manifest import SPLITS
+from clfq.data.tables import LINE
+from clfq.data.tables.heading import LABEL_NAME
+from clfq.errors import BadInput
+from clfq.ml.tables import spelling
+from clfq.ml.tables.cells import Cells, Sheet
+
+SPLIT_NAME = re.compile(
+    r"split|set|subset|partition|is[ _-]?(?P<flag>train|val|valid|test)", re.IGNORECASE
+)
+
+
+class Labels(NamedTuple):
+    names: list[str]
+    numbers: NDArray[np.int64]  # each row's place among the names; -1 where it has no label
+    notes: list[str]
+
+
+def labels(cells: Cells) -> Labels:
+    """Labels are text, so `01`, `1` and `NA` are three classes. Among numbers alone, NA is none."""
+    written, index = cells.distinct
+    values = [unicodedata.normalize("NFC", value.strip()) for value in written]
+    keys = set(map(spelling.folded, values))
+    if len(known := keys - spelling.MISSING) > 1 and all(map(spelling.number, known)):
+        values = ["" if spelling.folded(value) in spelling.MISSING else value for value in values]
+    counts: Counter[str] = Counter()
+    for value, count in zip(values, np.bincount(index).tolist(), strict=True):
+        counts[value] += count
+    spelt = one_spelling(counts)
+    names = sorted(set(spelt.values()) - {""}, key=text.natural)
+    numbers = {name: number for number, name in enumerate(names)}
+    forms = Counter(spelt[value] for value, _ in set(zip(values, written, strict=True)))
+    merged = text.some([name for name in names if forms[name] > 1])
+    notes = [f"Labels that differ only in case or spacing are one class: {merged}."] * bool(merged)
+    return Labels(
+        names, np.array([numbers.get(spelt[value], -1) for value in values])[index], notes
+    )
+
+
+def given_splits(
+    name: str, sheet: Sheet, taken: Collection[str | None]
+) -> tuple[str | None, NDArray[np.int64]]:
+    """The user's own split column, if any, and each row's place in SPLITS, or -1."""
+    for title, cells in sheet.cells.items():
+        if title in taken or not (named := SPLIT_NAME.fullmatch(title)):
+            continue
+        values = [value.strip() for value in cells.distinct[0]]
+        splits = list(map(split_named, values))
+        if flagged := named["flag"] and split_named(named["flag"]):
+            meaning = dict.fromkeys(("true", "yes", "1"), flagged)
+            meaning |= dict.fromkeys(
+                ("false", "no", "0"), "test" if flagged == "train" else "train"
+            )
+            splits = [meaning.get(value.lower()) for value in values]
+        if not any(splits):  # a set, or a split, of something else
+            continue
+        for number, (value, split) in enumerate(zip(values, splits, strict=True)):
+            if value and not split:
+                line = sheet.cells[LINE][int(np.argmax(cells.distinct[1] == number))]
+                raise BadInput(
+                    f"Line {line} of {name} has {value} in column {title}, where "
+                    f"{'true or false' if flagged else 'train, val or test'} is expected. "
+                    "To have clfq split the data, rename the column."
+                )
+        return title, np.array([SPLITS.index(s) if s else -1 for s in splits])[cells.distinct[1]]
+    return None, np.full(sheet.rows, -1)
+
+
+def why_no_label(cells: Cells) -> str | None:
+    """What a column holds, if that cannot be classes."""
+    keys = {spelling.folded(value) for value in cells.distinct[0]} - spelling.MISSING
+    numbers = list(map(spelling.number, keys))
+    if len(keys) > 10 and sum(map(bool, numbers)) > 0.9 * len(keys):
+        whole = sorted(int(key) for key in map(spelling.category, keys) if key.isdecimal())
+        numbered = whole and whole[0] <= 1 and whole[-1] <= 1.1 * len(whole)
+        codes = len(set(map(len, keys))) == 1 and min(map(len, keys)) > 3
+        few = len(keys) <= (len(cells) / 3 if numbered else len(cells) / 20 if codes else 20)
+        if len(whole) < 0.9 * len(keys) or not few or len(keys) > len(cells) / 2:
+            return "measurements"
+    return "a different value in most rows" if len(keys) > max(20, len(cells) / 2) else None
+
+
+def label_column(name: str, sheet: Sheet, names: Sequence[str]) -> str:
+    """Of these: the only one named like a label, or else the last if it looks like one."""
+
+    def could_be(title: str, most: float) -> bool:
+        cells = sheet.cells[title]
+        return 1 < len(cells.distinct[0]) <= most and not why_no_label(cells)
+
+    named = list(filter(LABEL_NAME.fullmatch, names))
+    named = [title for title in named if could_be(title, sheet.rows)] or named
+    if len(named) == 1:
+        return named[0]
+    most = max(2, min(100, sheet.rows / 2))
+    if not named and names and could_be(names[-1], most):
+        return names[-1]
+    if listed := named or [title for title in names[:300] if could_be(title, most)]:
+        raise BadInput(f"Choose the label column of {name} with --label: {text.some(listed, 12)}.")
+    raise BadInput(
+        f"No column of {name} looks like a label, with a few values that repeat. If one is, name "
+        f"it with --label: {text.some(names, 12)}. clfq does not do regression."
+    )

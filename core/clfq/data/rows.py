@@ -1,0 +1,225 @@
+"""A table as a dataset: what each column is, and each row's label, identity and split."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clfq import text
+from clfq.data import layout, roles
+from clfq.data.deal import OPEN, UNUSED, deal
+from clfq.data.manifest import SPLITS
+from clfq.data.split import Pool
+from clfq.data.tables import FAULT, LINE
+from clfq.errors import BadInput
+from clfq.ml.tables import features, names
+from clfq.ml.tables.cells import Sheet
+from clfq.ml.tables.columns import Column, detect, key_fingerprints
+from clfq.ml.tables.features import Hashes, mixed
+from clfq.ml.tables.spelling import MISSING
+
+Numbers = NDArray[np.int64]
+
+_LEFT_OUT = {"id": "as ids", "text": "as free text", "constant": "as they never vary"}
+
+
+class Labelled:
+    """The rows of DATA, or of a held-out file, with their labels. A client can afford this much."""
+
+    def __init__(
+        self, name: str, sheet: Sheet, parts: Mapping[str, str], split: str | None = None
+    ) -> None:
+        """`parts` gives the column for each of label, group and split that there is."""
+        self.name, self.sheet, self.parts = name, sheet, parts
+        self.labels = roles.labels(sheet.cells[parts["label"]])
+        self.given = np.full(sheet.rows, SPLITS.index(split) if split else OPEN)
+        if "split" in parts and not split:
+            self.given = roles.given_splits(name, sheet, sheet.cells.keys() - {parts["split"]})[1]
+        faults, index = sheet.cells[FAULT].distinct
+        self.errors: NDArray[np.object_] = np.array(faults, object)[index]
+        self.set_aside(self.labels.numbers < 0, "no label")
+
+    def set_aside(self, rows: NDArray[np.bool_], reason: str) -> None:
+        self.errors[rows & self.usable] = reason
+
+    @property
+    def usable(self) -> NDArray[np.bool_]:
+        return np.asarray(self.errors == "")
+
+    @property
+    def lines(self) -> Numbers:
+        return self.sheet.numbers(LINE)
+
+    def classes(self) -> list[str]:
+        present = np.unique(self.labels.numbers[self.usable & (self.given <= 0)])
+        return [self.labels.names[number] for number in present.tolist()]
+
+    def numbered(self, classes: Sequence[str], owner: str = "train") -> Numbers:
+        """Each row's place among the classes. A row of another class is set aside."""
+        find, places = layout.class_finder(classes), {name: n for n, name in enumerate(classes)}
+        numbers = [places.get(find(name) or "", -1) for name in self.labels.names]
+        for own, name in enumerate(self.labels.names):
+            if numbers[own] < 0:
+                self.set_aside(self.labels.numbers == own, f"{owner} has no class {name}")
+        return np.array([*numbers, -1])[self.labels.numbers]
+
+
+def pool(files: Sequence[Labelled]) -> Pool:
+    given = np.concatenate([file.given[file.labels.numbers >= 0] for file in files])
+    usable = int(np.sum(files[0].usable & (files[0].given <= 0)))
+    return Pool(
+        "row",
+        int(np.sum(given <= 0)),
+        usable,
+        {SPLITS[n]: int(np.sum(given == n)) for n in (1, 2) if n in given},
+    )
+
+
+def kinds(file: Labelled, ignored: Sequence[str]) -> list[Column]:
+    """Each column of DATA, going by the rows that the user has not held out."""
+    rows = file.usable & (file.given <= 0)
+    sheet = file.sheet if rows.all() else file.sheet.only(rows)
+    settled = dict.fromkeys(ignored, "ignored") | {
+        title: role for role, title in file.parts.items()
+    }
+    columns = [
+        Column(name, settled[name]) if name in settled else detect(name, cells, sheet)
+        for name, cells in sheet.cells.items()
+        if name not in (LINE, FAULT)
+    ]
+    if not features.used(columns):
+        raise BadInput(f"{file.name} has no column to learn from. {' '.join(left_out(columns))}")
+    return columns
+
+
+def left_out(columns: Sequence[Column]) -> list[str]:
+    groups = {why: [c.name for c in columns if c.kind == kind] for kind, why in _LEFT_OUT.items()}
+    return [f"Left out {why}: {text.some(found, 8)}." for why, found in groups.items() if found]
+
+
+def notes(files: Sequence[Labelled], columns: Sequence[Column], rows: "Rows") -> list[str]:
+    found, start = left_out(columns), 0
+    for file in files:
+        errors = rows.errors[start : (start := start + file.sheet.rows)]
+        for reason, count in Counter(filter(None, errors.tolist())).most_common(4):
+            lines = text.lines(file.lines[errors == reason].tolist())
+            found.append(f"Skipped {text.count(count, 'row')} ({reason}): {lines} of {file.name}.")
+    strays = [f"{c.name} has {text.some(c.strays, 2)}" for c in columns if c.strays]
+    found += [f"Taken as missing, among numbers or dates: {text.some(strays, 5)}."] * bool(strays)
+    used = rows.identities[rows.splits != OPEN]
+    if (repeats := len(used) - len(np.unique(used))) and not rows.natural:
+        found.append(f"Identical rows stay in one split: {repeats:,} repeat another's features.")
+    if unused := int(np.sum(rows.splits == UNUSED)):
+        found.append(f"--split's counts leave {text.count(unused, 'row')} unused.")
+    return found
+
+
+class Earlier(NamedTuple):
+    """An earlier job's rows, for --split-from."""
+
+    contents: Hashes
+    splits: Numbers
+
+
+@dataclass
+class Rows:
+    """Every row of a dataset's files, as one array for each fact."""
+
+    labels: Numbers
+    identities: Hashes  # equal for rows whose features are
+    contents: Hashes  # the same, but telling natural repeats apart
+    groups: Numbers  # in a seeded order
+    splits: Numbers  # OPEN where there is an error
+    errors: NDArray[np.object_]
+    natural: bool  # whether identical rows are taken to be different cases
+    kept: int | None  # how many kept an earlier split
+
+    def members(self, split: str) -> Numbers:
+        """In an order that follows from the seed and the content, not from the file."""
+        rows = np.flatnonzero(self.splits == SPLITS.index(split))
+        return rows[np.lexsort((self.labels[rows], self.contents[rows], self.groups[rows]))]
+
+
+def divide(
+    files: Sequence[Labelled],
+    columns: Sequence[Column],
+    split: str | None,
+    seed: int,
+    earlier: Earlier | None,
+) -> Rows:
+    classes = files[0].classes()
+    labels = np.concatenate([file.numbered(classes) for file in files])
+    given, errors = (
+        np.concatenate([getattr(f, name) for f in files]) for name in ("given", "errors")
+    )
+    by_file = [features.fingerprints(columns, f.sheet, matched(columns, f.sheet)) for f in files]
+    cells = list(map(np.concatenate, zip(*by_file, strict=True)))
+    identities = contents = mixed(*cells)
+    if natural := features.repeats_are_natural(
+        [column[(errors == "") & (given <= 0)] for column in cells]
+    ):
+        contents = mixed(identities, labels, _occurrences(mixed(identities, labels)))
+    for number, name in () if natural else enumerate(SPLITS[:2]):
+        sources = contents[(errors == "") & (given.clip(0) == number)]
+        errors[(errors == "") & (given > number) & np.isin(contents, sources)] = (
+            f"a copy of a row in {name}"
+        )
+
+    usable = errors == ""
+    before = np.full(len(labels), OPEN)
+    if earlier:
+        order = np.argsort(earlier.contents)
+        at = order[np.searchsorted(earlier.contents[order], contents).clip(max=len(order) - 1)]
+        before = np.where(earlier.contents[at] == contents, earlier.splits[at], OPEN)
+    groups, splits = np.full(len(labels), -1), np.full(len(labels), OPEN)
+    groups[usable] = _groups(
+        contents[usable], np.concatenate(list(map(_keys, files)))[usable], seed
+    )
+    facts = (fact[usable] for fact in (labels, groups, given, before))
+    splits[usable] = deal(*facts, shares=pool(files).shares(split))
+    kept = int(np.sum((before != OPEN) & usable & (splits != UNUSED))) if earlier else None
+    return Rows(labels, identities, contents, groups, splits, errors, natural, kept)
+
+
+def matched(columns: Sequence[Column], sheet: Sheet) -> dict[str, str]:
+    return names.match(list(map(vars, columns)), [n for n in sheet.cells if n not in (LINE, FAULT)])
+
+
+def _occurrences(hashes: Hashes) -> Numbers:
+    """For each: how many equal ones come before it."""
+    order = np.argsort(hashes, kind="stable")
+    found = np.empty(len(hashes), np.int64)
+    found[order] = np.arange(len(hashes)) - np.searchsorted(hashes[order], hashes[order])
+    return found
+
+
+def _keys(file: Labelled) -> Hashes:
+    """A hash of each row's --group-by value, or 0."""
+    if "group" not in file.parts:
+        return np.zeros(file.sheet.rows, np.uint64)
+    cells = file.sheet.cells[file.parts["group"]]
+    keys = key_fingerprints(cells.keys) * np.array(
+        [key not in MISSING or key.isalpha() for key in cells.keys]
+    )
+    return np.asarray(keys[cells.distinct[1]])
+
+
+def _groups(contents: Hashes, keys: Hashes, seed: int) -> Numbers:
+    """Rows joined by their content or by the user's groups, shuffled by their content."""
+    _, own = np.unique(mixed(seed, contents), return_inverse=True)
+    if not keys.any():
+        return own
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    linked, size = np.flatnonzero(keys), 2 * len(own)
+    theirs = len(own) + np.unique(keys[linked], return_inverse=True)[1]
+    graph = coo_array((np.ones(len(linked), bool), (own[linked], theirs)), (size, size))
+    joined = connected_components(graph, directed=False)[1][own]
+    # Large groups would come first, were they ordered by their least member.
+    totals = np.zeros(size, np.uint64)
+    np.add.at(totals, joined, mixed(seed, contents))
+    return np.unique(totals[joined], return_inverse=True)[1]

@@ -1,0 +1,39 @@
+"""The one reader of tables, for rows to classify and for images' labels files alike."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from clfq import text
+from clfq.errors import BadInput
+from clfq.ml.tables.names import find
+
+MAX_COLUMNS = 10_000
+CELLS_AT_ONCE = 2_000_000
+# Two columns that the reader adds, under names that no header can have.
+LINE = " line"  # where the row is in the file
+FAULT = " fault"  # why it cannot be read, if so
+
+_TABLE = re.compile(r"\.(csv|tsv|txt|xls[xm]?|ods|parquet)$", re.IGNORECASE)
+
+
+class UnreadableTable(BadInput):
+    """The file is not a table at all."""
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def is_table(name: str) -> bool:
+    return bool(_TABLE.search(name))
+
+
+def pick(option: str, wanted: str, names: Sequence[str], absent: str) -> str:
+    """What an option asks for by name, or by its position from 1."""
+    if found := find(wanted, names):
+        return found
+    if wanted.isdecimal() and len(wanted) < 9 and 1 <= int(wanted) <= len(names):
+        return names[int(wanted) - 1]
+    raise BadInput(f"{option} {wanted}: {absent}. It has: {text.some(names, 20)}.")

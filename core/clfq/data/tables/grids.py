@@ -1,0 +1,262 @@
+"""A file as a grid of cells, before any row is known to be a header. One class for each format."""
+
+import csv
+import io
+import math
+import re
+import zipfile
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, islice
+from typing import BinaryIO, TextIO
+
+import chardet
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+from numpy.typing import ArrayLike
+
+from clfq import text
+from clfq.data.tables import CELLS_AT_ONCE, FAULT, LINE, Row, UnreadableTable, pick
+from clfq.errors import BadInput
+from clfq.ml.tables.cells import plainly_typed, strings
+
+Opener = Callable[[], BinaryIO]
+
+_HEAD_ROWS = 200
+_CHARACTERS_AT_ONCE = 4 * CELLS_AT_ONCE
+_MAX_WORKBOOK_BYTES = 2 * 10**9  # unpacked
+_GAPS = "  "  # as a separator: two spaces or more
+_SEPARATORS = {
+    "\t": "tabs",
+    ";": "semicolons",
+    "|": "bars",
+    ",": "commas",
+    " ": "spaces",
+    _GAPS: "spaces",
+}
+
+
+class Grid(ABC):
+    how: str  # it was read, in words
+    names: list[str] | None = None  # where the format has its own header
+    head: Sequence[Row] = ()  # otherwise, the first rows that are not empty
+    short: list[int] = []  # after `blocks`: the lines whose last cells were left out
+
+    @abstractmethod
+    def blocks(self, start: int, names: Sequence[str]) -> Iterator[pa.Table]:
+        """The rows from line `start` on, under these names and then LINE and FAULT."""
+
+
+def grid(name: str, opener: Opener, sheet: str | None) -> Grid:
+    with opener() as file:
+        magic = file.read(4)
+    if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+        return Workbook(name, opener, sheet)
+    if sheet:
+        raise BadInput(f"--sheet is for workbooks, and {name} is not one.")
+    return Parquet(opener) if magic == b"PAR1" else Delimited(name, opener)
+
+
+def _block(
+    columns: Sequence[pa.Array], names: Sequence[str], lines: ArrayLike, faults: Sequence[str] = ()
+) -> pa.Table:
+    numbers = pa.py_buffer(np.array(lines, np.int64))
+    ours = [pa.Array.from_buffers(pa.int64(), len(columns[0]), [None, numbers])]
+    ours.append(strings(faults) if any(faults) else pa.nulls(len(columns[0]), pa.string()))
+    return pa.Table.from_arrays([*columns, *ours], [*names, LINE, FAULT])
+
+
+def _from_rows(rows: Sequence[Row], names: Sequence[str], exact: bool = False) -> pa.Table:
+    width = len(names)
+    faults = [
+        f"it has {text.count(len(cells), 'cell')}, not {width}"
+        if any(cells[width:]) or (exact and len(cells) < width)
+        else ""
+        for _, cells in rows
+    ]
+    even = (cells if len(cells) == width else (cells + [""] * width)[:width] for _, cells in rows)
+    columns = list(map(strings, zip(*even, strict=True)))
+    return _block(columns, names, [row.line for row in rows], faults)
+
+
+def _filled(rows: Iterable[Row]) -> Iterator[Row]:
+    return (row for row in rows if any(map(str.strip, row.cells)))
+
+
+class Delimited(Grid):
+    def __init__(self, name: str, opener: Opener) -> None:
+        self._name, self._opener = name, opener
+        with opener() as file:
+            start = file.read(_CHARACTERS_AT_ONCE)
+        found = chardet.detect(start, max_bytes=len(start) or 1)["encoding"]
+        if not found:
+            raise UnreadableTable(f"{name} is not delimited text, a workbook or Parquet.")
+        self._encoding = "utf-8" if found == "ascii" else found
+        with self._open() as file:
+            lines = list(islice(iter(lambda: file.readline(2**20), ""), 2 * _HEAD_ROWS))
+        if re.match(r'\s*(\[\s*)?\{\s*"|\s*<[!?h]', "".join(lines[:3])):
+            raise UnreadableTable(f"{name} is JSON or markup. Save it as CSV, .xlsx or Parquet.")
+
+        def agreement(separator: str) -> float:
+            with suppress(csv.Error):
+                widths = Counter(len(cells) for cells in islice(_reader(lines, separator), 50))
+                most = max((count for width, count in widths.items() if width > 1), default=0)
+                return most / (1.5 if separator.isspace() and separator != "\t" else 1)
+            return 0
+
+        self._separator = max(_SEPARATORS, key=agreement)
+        spaced = sum(line.count(f"{self._separator} ") for line in lines)
+        self._padded = 2 * spaced > sum(line.count(self._separator) for line in lines)
+        with self._open() as file:
+            self.head = list(islice(_filled(self._rows(file, 1)), _HEAD_ROWS))
+        self.how = f"separated by {_SEPARATORS[self._separator]}"
+        if not self._encoding.lower().startswith("utf-8"):
+            self.how += f", in {self._encoding}"
+
+    def _open(self) -> TextIO:
+        return io.TextIOWrapper(self._opener(), self._encoding)
+
+    def _rows(self, lines: Iterable[str], first: int, count: float = math.inf) -> Iterator[Row]:
+        """Until `count` lines are read. A cell in quotes may span lines."""
+        record: list[str] = []
+
+        def noted() -> Iterator[str]:
+            for line in chain(lines, ["\n"]):
+                record.append(line)
+                yield line
+
+        line = first
+        try:
+            for cells in _reader(noted(), self._separator, self._padded):
+                if len(record) > 1:  # a stray quote would swallow the rows after it
+                    list(_reader(record, self._separator, self._padded, strict=True))
+                yield Row(line, cells)
+                line += len(record)
+                record.clear()
+                if line - first >= count:
+                    return
+        except csv.Error:
+            raise UnreadableTable(
+                f"Line {line} of {self._name} has a quote that is not closed, or too long a cell."
+            ) from None
+
+    def blocks(self, start: int, names: Sequence[str]) -> Iterator[pa.Table]:
+        self.short = []
+        with self._open() as file:
+            for _ in range(start - 1):
+                file.readline()
+            while chunk := file.read(_CHARACTERS_AT_ONCE) + file.readline(_CHARACTERS_AT_ONCE):
+                count = chunk.count("\n") + (not chunk.endswith("\n"))
+                if (columns := self._quickly(chunk, names)) is not None:
+                    yield _block(columns, names, np.arange(len(columns[0])) + start)
+                    start += count
+                    continue
+                rows = list(self._rows(chain(io.StringIO(chunk), file), start, count))
+                start = rows[-1].line + 1 + sum(cell.count("\n") for cell in rows[-1].cells)
+                # Between spaces, it could be any cell that a short row lacks.
+                exact = self._separator in (" ", _GAPS)
+                if rows := list(_filled(rows)):
+                    self.short += [
+                        n for n, cells in rows if 1 < len(cells) < len(names) and not exact
+                    ]
+                    yield _from_rows(rows, names, exact)
+
+    def _quickly(self, chunk: str, names: Sequence[str]) -> list[pa.Array] | None:
+        """Arrow is several times faster than the csv module, where each line is one whole row."""
+        body = chunk.rstrip("\n")
+        open_quote = body[body.rfind("\n") + 1 :].count('"') % 2
+        if self._separator in (" ", _GAPS) or open_quote or (self._padded and '"' in chunk):
+            return None
+        data = body.encode() + b"\n"
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.py_buffer(data),
+                pyarrow.csv.ReadOptions(
+                    use_threads=False, block_size=len(data) + 1, column_names=names
+                ),
+                pyarrow.csv.ParseOptions(delimiter=self._separator),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+            )
+        except pa.ArrowInvalid:
+            return None
+        if table.num_rows != body.count("\n") + 1:
+            return None
+        return [pc.utf8_ltrim(c, " ") for c in table.columns] if self._padded else table.columns
+
+
+def _reader(
+    lines: Iterable[str], separator: str, padded: bool = True, strict: bool = False
+) -> Iterator[list[str]]:
+    if separator in (" ", _GAPS):
+        lines = (line.strip().replace("\t", _GAPS) + "\n" for line in lines)
+    if separator == _GAPS:
+        lines, separator = (re.sub("  +", "\t", line) for line in lines), "\t"
+    padded = padded or separator == " "
+    return csv.reader(lines, delimiter=separator, skipinitialspace=padded, strict=strict)
+
+
+class Workbook(Grid):
+    def __init__(self, name: str, opener: Opener, wanted: str | None) -> None:
+        from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+        with opener() as file:
+            data = io.BytesIO(file.read())
+        with suppress(zipfile.BadZipFile):
+            if (
+                sum(entry.file_size for entry in zipfile.ZipFile(data).filelist)
+                > _MAX_WORKBOOK_BYTES
+            ):
+                raise BadInput(f"{name} unpacks to more than the limit of 2 GB. Save it as CSV.")
+        try:
+            data.seek(0)
+            book = CalamineWorkbook.from_filelike(data)
+            titles = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+            if wanted:
+                titles = [pick("--sheet", wanted, book.sheet_names, f"{name} has no such sheet")]
+            sheets = {
+                title: book.get_sheet_by_name(title, load_merged_cells=False) for title in titles
+            }
+        except CalamineError as error:
+            raise UnreadableTable(f"{name} cannot be read as a workbook: {error}.") from None
+        filled = [title for title, sheet in sheets.items() if sheet.height > 1 and sheet.width > 1]
+        if len(filled) > 1:
+            raise BadInput(
+                f"{name} has several sheets of data. Choose one with --sheet: {text.some(filled, 12)}."
+            )
+        title = max(filled or titles, key=lambda title: sheets[title].height)
+        rows = enumerate(sheets[title].to_python(skip_empty_area=False), 1)
+        self._rows = list(_filled(Row(line, list(map(_written, cells))) for line, cells in rows))
+        self.head, self.how = self._rows[:_HEAD_ROWS], f"sheet {title}"
+
+    def blocks(self, start: int, names: Sequence[str]) -> Iterator[pa.Table]:
+        rows, step = [row for row in self._rows if row.line >= start], CELLS_AT_ONCE // len(names)
+        return (_from_rows(rows[at : at + step], names) for at in range(0, len(rows), step))
+
+
+def _written(value: object) -> str:
+    """As a spreadsheet shows a cell that has no format."""
+    if isinstance(value, float):
+        return f"{value:.0f}" if value.is_integer() else f"{value:.15g}"
+    return "" if value is None else str(value)
+
+
+class Parquet(Grid):
+    """Its columns keep their types."""
+
+    how = "Parquet"
+
+    def __init__(self, opener: Opener) -> None:
+        import pyarrow.parquet as pq
+
+        self._file = pq.ParquetFile(opener(), buffer_size=2**20, pre_buffer=False)
+        self.names = self._file.schema_arrow.names
+
+    def blocks(self, start: int, names: Sequence[str]) -> Iterator[pa.Table]:
+        for batch in self._file.iter_batches(CELLS_AT_ONCE // len(names), use_threads=False):
+            columns = list(map(plainly_typed, batch.columns))
+            yield _block(columns, names, np.arange(start, start + len(batch)))
+            start += len(batch)

@@ -1,0 +1,128 @@
+"""A table: named columns, and the rows that are data."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from clfq import text
+from clfq.data.tables import MAX_COLUMNS, UnreadableTable, grids, heading, pick
+from clfq.errors import BadInput
+from clfq.ml.tables.cells import as_text
+from clfq.ml.tables.names import unnamed
+from clfq.ml.tables.spelling import folded
+
+_RULE = re.compile(r"[-=_*:+]{3,}")
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum|average")
+
+
+class Table:
+    def __init__(
+        self, name: str, opener: grids.Opener, sheet: str | None = None, header: bool | None = None
+    ) -> None:
+        self.name, self.rows = name, 0
+        self._skipped: dict[str, list[int]] = defaultdict(list)
+        with self._reading():
+            self._grid = grid = grids.grid(name, opener, sheet)
+        if not (grid.names or grid.head):
+            raise UnreadableTable(f"{name} is empty.")
+        if max(map(len, [grid.names or [], *(row.cells for row in grid.head)])) > MAX_COLUMNS:
+            raise BadInput(f"{name} has more columns than the limit of {MAX_COLUMNS:,}.")
+
+        self._start, self._header, self._how = 1, [], grid.how
+        if grid.names:
+            self.names = heading.unique(grid.names)
+            return
+        top, self._start, width = heading.find(name, grid.head, header)
+        self._header = (top.cells + [""] * width)[:width] if top else []
+        self.names = heading.unique(self._header) if top else unnamed(width)
+        self._how += f", header on line {top.line}" if top else ", no header"
+        if above := [row.line for row in grid.head if row.line < self._start and row is not top]:
+            self._skipped["above the data"] = above
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except UnicodeError:
+            raise UnreadableTable(f"{self.name} mixes text encodings. Save it as UTF-8.") from None
+        except (pa.ArrowException, OSError) as error:
+            if getattr(error, "errno", None):
+                raise
+            raise UnreadableTable(f"{self.name} is damaged or cut short: {error}") from None
+
+    def column(self, option: str, wanted: str) -> str:
+        return pick(option, wanted, self.names, f"{self.name} has no such column")
+
+    def sample(self) -> dict[str, list[str]]:
+        """The first few cells of each column."""
+        if self._grid.names:
+            first = next(self.blocks())[:200]
+            return {name: as_text(first[name]).drop_null().to_pylist() for name in self.names}
+        rows = [row.cells for row in self._grid.head if row.line >= self._start]
+        return {name: [r[n].strip() for r in rows if r[n:]] for n, name in enumerate(self.names)}
+
+    def blocks(self) -> Iterator[pa.Table]:
+        """The rows in order, a few megabytes at a time, with LINE and FAULT."""
+        self.rows = 0
+        with self._reading():
+            for block in self._grid.blocks(self._start, self.names):
+                if len(block := block if self._grid.names else self._without_strays(block)):
+                    self.rows += len(block)
+                    yield block
+        if not self.rows:
+            raise UnreadableTable(f"{self.name} has no rows of data.")
+
+    def _without_strays(self, block: pa.Table) -> pa.Table:
+        """Empty rows, rules, remarks, totals, and the headers of files that were joined."""
+        first, *_, last = block.column(0), block.column(len(self.names) - 1)
+        header = list(map(folded, self._header))
+        again = f"|\\Q{self._header[0].strip()}\\E" if header and "\\" not in header[0] else ""
+        starts = rf"(?i)^[\s\x{{feff}}]*(|[-=_*:+]{{3,}}|#.*{again})\s*$"
+        suspects = pc.indices_nonzero(pc.match_substring_regex(first, starts)).to_pylist()
+        if len(self.names) > 2:  # a remark fills only the first cell
+            blank = [np.from_dlpack(pc.binary_length(c).combine_chunks()) for c in (block[1], last)]
+            suspects += np.flatnonzero(blank[0] + blank[1] == 0).tolist()
+
+        strays = []
+        for row in sorted({*suspects, len(block) - 1}):
+            *cells, line, _ = (column[row].as_py() for column in block.columns)
+            keys = list(map(folded, cells))
+            filled = list(filter(None, keys))
+            alone = len(keys) > 2 and filled == keys[:1]
+            if keys == header:
+                self._skipped["the header again"].append(line)
+            elif filled and all(map(_RULE.fullmatch, filled)):
+                self._skipped["a rule"].append(line)
+            elif keys[0].startswith("# ") or (alone and re.search("[ #]", keys[0])):
+                self._skipped["a remark"].append(line)
+            elif (
+                _TOTAL.fullmatch(keys[0]) and first.to_pylist().count(cells[0]) == 1 and "" in keys
+            ):
+                self._skipped["a total"].append(line)
+            elif filled:
+                continue
+            strays.append(row)
+        edges = zip([-1, *strays], [*strays, len(block)], strict=True)
+        return pa.concat_tables(block.slice(after + 1, end - after - 1) for after, end in edges)
+
+    def how(self) -> str:
+        """Once it has been read."""
+        size = f"{text.count(self.rows, 'row')} of {text.count(len(self.names), 'column')}"
+        return f"{size}, {self._how}"
+
+    def notes(self) -> list[str]:
+        notes = [
+            f"Skipped {text.lines(lines)} of {self.name} ({reason})."
+            for reason, lines in self._skipped.items()
+        ]
+        gone = {line for lines in self._skipped.values() for line in lines}
+        if short := [line for line in self._grid.short if line not in gone]:
+            notes.append(
+                f"The cells that {text.lines(short)} of {self.name} left out count as blank."
+            )
+        return notes

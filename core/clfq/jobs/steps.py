@@ -1,0 +1,28 @@
+"""The steps of each kind of job. A worker has a module for each, of the same name."""
+
+from clfq.jobs.record import PUBLISH, SEARCH, Step
+from clfq.specs import Spec, TrainSpec
+
+
+def steps(spec: Spec, noun: str) -> list[Step]:
+    device, images = getattr(spec, "device", "cpu"), noun == "image"
+    if images:
+        # The plan suits the device, so it is made where the training will run.
+        decode = [Step("decode", sharded=True), Step("scale"), Step("rescale", sharded=True)]
+        dataset = [Step("plan", device), *decode, Step("split")]
+        learn = [Step("prepare"), Step("embed", device, sharded=True), Step("train", device)]
+        label = Step("predict", device, sharded=True)
+    else:
+        trees_alone = isinstance(spec, TrainSpec) and spec.model == "gbdt"
+        dataset, label = (
+            [Step("tabulate")],
+            Step("classify", "gpu" if device == "gpu" else "cpu", True),
+        )
+        learn = [Step("fit")] if trees_alone else [Step("rival", device), Step("fit", device)]
+    return {
+        "preprocess": [*dataset, PUBLISH],
+        "train": [*dataset, *learn, PUBLISH],
+        "sweep": [*dataset, SEARCH, Step("crown", device), PUBLISH],
+        "predict": [label, Step("merge" if images else "collate")],
+        "evaluate": [label, Step("score"), PUBLISH],
+    }[spec.kind]

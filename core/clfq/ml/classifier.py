@@ -1,0 +1,130 @@
+"""A bundle as a classifier in this process. The MLflow model and `clfq.load_model` are this."""
+
+import base64
+import binascii
+import io
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from . import BUNDLE_FILES, answers
+from .bundle import Predictions, read_config
+
+if TYPE_CHECKING:
+    from .images.bundle import ImageBundle
+    from .tables.bundle import TableBundle
+
+_FILES_AT_ONCE = 512
+_NEITHER = "neither an image file's path nor an image in base64"
+
+
+def read_folder(folder: str | os.PathLike[str]) -> dict[str, bytes]:
+    paths = (Path(folder, name) for name in BUNDLE_FILES)
+    return {path.name: path.read_bytes() for path in paths if path.exists()}
+
+
+def load(files: Mapping[str, bytes], device: Any) -> "ImageBundle | TableBundle":
+    if "columns" in read_config(files):
+        from .tables.bundle import TableBundle
+
+        return TableBundle.load(files, device)
+    from .images.bundle import ImageBundle
+
+    return ImageBundle.load(files, device)
+
+
+def _load_pyfunc(folder: str) -> "Classifier":
+    """MLflow imports this module from the model's own code, and calls this."""
+    # `mlflow models serve` sets this. Its callers must not be able to read the server's files.
+    return Classifier(read_folder(folder), read_paths="__pyfunc_model_path__" not in os.environ)
+
+
+class Classifier:
+    def __init__(
+        self, files: Mapping[str, bytes], device: str | None = None, read_paths: bool = True
+    ) -> None:
+        self._bundle: Any = load(files, device)
+        self._read_paths = read_paths
+        self.classes: list[str] = self._bundle.classes
+
+    def predict(
+        self, inputs: Any, *, top_k: int = 1, min_confidence: float | None = None
+    ) -> pd.DataFrame:
+        """A row of answers for each input.
+
+        Rows come as a DataFrame or as dicts. An image is a path, bytes, base64 or a Pillow image.
+        """
+        if hasattr(self._bundle, "columns"):
+            inputs = pd.DataFrame([inputs] if _is_one_row(inputs) else inputs)
+            found = self._rows(inputs)
+        elif isinstance(inputs, pd.DataFrame):
+            found = self._images(inputs.iloc[:, 0].tolist())
+        else:
+            many = isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes | bytearray)
+            found = self._images(list(inputs) if many else [inputs])
+        columns = answers.columns(
+            self.classes, self._bundle.calibration, *found[:2], top_k, min_confidence
+        )
+        indexed = isinstance(inputs, pd.DataFrame | pd.Series)
+        return pd.DataFrame(columns, index=inputs.index if indexed else None)
+
+    def _rows(self, frame: pd.DataFrame) -> Predictions:
+        import pyarrow as pa
+
+        from .tables import names
+        from .tables.cells import Sheet, plainly_typed
+
+        def column(series: pd.Series) -> pa.Array:
+            try:
+                found = pa.array(series, from_pandas=True)
+            except (pa.ArrowException, OverflowError):  # of mixed types
+                found = pa.array(series.map(str, na_action="ignore"), pa.string(), from_pandas=True)
+            return plainly_typed(found)
+
+        numbered = frame.columns.equals(pd.RangeIndex(frame.shape[1]))
+        titles = names.unnamed(frame.shape[1]) if numbered else list(map(str, frame.columns))
+        matched = names.match(list(map(vars, self._bundle.columns)), titles)
+        series = dict(zip(titles, (series for _, series in frame.items()), strict=True))
+        sheet = Sheet(pa.table({title: column(series[title]) for title in matched.values()}))
+        found: Predictions = self._bundle.predict(sheet, matched)
+        return found
+
+    def _images(self, images: Sequence[object]) -> Predictions:
+        found = Predictions(np.empty((len(images), len(self.classes)), np.float32), [])
+        for start in range(0, len(images), _FILES_AT_ONCE):
+            files, problems = zip(
+                *map(self._read, images[start : start + _FILES_AT_ONCE]), strict=True
+            )
+            part = self._bundle.predict(files)
+            found.probabilities[start : start + len(files)] = part.probabilities
+            found.errors.extend(
+                ours or theirs for ours, theirs in zip(problems, part.errors, strict=True)
+            )
+        return found
+
+    def _read(self, image: object) -> tuple[bytes, str | None]:
+        if isinstance(image, bytes | bytearray):
+            return bytes(image), None
+        if hasattr(image, "getexif") and hasattr(image, "save"):
+            image.save(file := io.BytesIO(), "TIFF", tiffinfo={274: image.getexif().get(274, 1)})
+            return file.getvalue(), None
+        if not isinstance(image, str | os.PathLike):
+            return b"", _NEITHER
+        try:
+            if self._read_paths and os.path.isfile(image):  # noqa: PTH113 (Path raises on long text)
+                return Path(image).read_bytes(), None
+            return base64.b64decode("".join(str(image).split()), validate=True), None
+        except OSError as error:
+            return b"", f"cannot be opened: {str(error.strerror).lower()}"
+        except (binascii.Error, ValueError):
+            return b"", _NEITHER if self._read_paths else "a served model takes images in base64"
+
+
+def _is_one_row(inputs: Any) -> bool:
+    if isinstance(inputs, pd.Series):
+        return True
+    return isinstance(inputs, Mapping) and not any(map(pd.api.types.is_list_like, inputs.values()))

@@ -1,0 +1,200 @@
+"""A column as a model knows it: its kind, what training showed of it, and its features."""
+
+import hashlib
+import re
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import BadInput
+from . import spelling
+from .cells import Cells, Readings, Sheet, Values
+from .spelling import MISSING
+
+Index = NDArray[np.int64]
+
+_MOST_CATEGORIES = 10_000
+_RARE = 3  # a category with fewer training rows shares one code with those never seen
+_ID_NAME = re.compile(
+    r"(?i:(.*[\W_])?(id|uuid|guid|key|no|nr|num|number)\.?|index|row.?(id|num.*)?|unnamed: 0|#)"
+    r"|.*[a-z](Id|ID)|(?i:(customer|user|client|patient|passenger|order|record|sample|case)id)"
+)
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    # number, date and category are features. id, text, constant, ignored, label, group and split
+    # are not.
+    kind: str
+    unit: str = ""
+    day_first: bool | None = None
+    # The rest is fitted on the training rows.
+    missing: float = 0  # as a share
+    low: float = 0
+    high: float = 0
+    whole: bool = False  # only whole numbers, or whole days
+    strays: list[str] = field(default_factory=list)  # words among its numbers, taken as missing
+    categories: list[str] = field(default_factory=list)  # the commonest first
+    common: int = 0  # how many of those have a code of their own
+
+    @property
+    def levels(self) -> list[int]:
+        """For each of its features: the number of codes, or 0 for a quantity."""
+        if self.kind == "category":
+            return [self.common + 2]
+        return [0] * (1 if self.kind == "number" else 3 if self.whole else 4)
+
+    def values(self, cells: Cells, sheet: Sheet) -> Values:
+        """Of a number or a date."""
+        if self.kind == "number":
+            readings = cells.numbers(self.unit or cells.unit)
+        else:
+            readings = cells.dates
+        first = readings.lead >= 0
+        if (doubtful := readings.doubtful).any():
+            settle = self._uses_point if self.kind == "number" else self._day_first
+            first = settle(readings, cells[int(doubtful.argmax())], sheet)
+        return readings.first if first else readings.second
+
+    def _uses_point(self, readings: Readings, example: str, sheet: Sheet) -> bool:
+        """Settle whether 1.234 and 1,234 are near one or over a thousand."""
+        if sheet.decimal:
+            return sheet.decimal == "point"
+        if self.high > self.low:
+            first, second = (
+                np.sum((v >= self.low) & (v <= self.high) & ((v % 1 == 0) | (not self.whole)))
+                for v in (reading[readings.doubtful] for reading in readings[:2])
+            )
+            if first != second:
+                return bool(first > second)
+        if sheet.uses_point is not None:
+            return sheet.uses_point
+        hundreds = np.abs(readings.first[readings.first == readings.second]) >= 100
+        if "." in example and hundreds.any() and self.high == self.low:
+            raise BadInput(
+                f"In column {self.name}, the point in {example} could mark decimals or thousands. "
+                "Say which mark the decimals have: --decimal point, or --decimal comma."
+            )
+        return True
+
+    def _day_first(self, readings: Readings, example: str, sheet: Sheet) -> bool:
+        if sheet.dates:
+            return sheet.dates == "day-first"
+        for known in (sheet.day_first, self.day_first):
+            if known is not None:
+                return known
+        raise BadInput(
+            f"In column {self.name}, {example} could have the day or the month first. "
+            "Say which: --dates day-first, or --dates month-first."
+        )
+
+    def fitted(self, cells: Cells, sheet: Sheet, rows: Index) -> Self:
+        if self.kind == "category":
+            tally = cells.tally(rows)
+            # Beside blanks, NA is more likely a place, and None an answer.
+            words = {key for key in MISSING if key.isalpha() and tally[""] and tally[key] >= 5}
+            known = sorted(tally.keys() - (MISSING - words), key=lambda key: (-tally[key], key))
+            missing = 1 - sum(tally[key] for key in known) / len(rows)
+            known = known[:_MOST_CATEGORIES]
+            common = sum(tally[key] >= min(_RARE, len(rows) // 50) for key in known)
+            return replace(self, missing=missing, categories=known, common=common)
+        values = self.values(cells, sheet)[rows]
+        present = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
+        strays = sorted(cells.tally(rows[np.isinf(values)]))[:100] if np.isinf(values).any() else []
+        return replace(
+            self,
+            missing=float(np.mean(~np.isfinite(values))),
+            low=float(present.min()),
+            high=float(present.max()),
+            whole=bool(np.all(present % (1 if self.kind == "number" else 86400) == 0)),
+            strays=strays,
+        )
+
+    def features(self, cells: Cells, sheet: Sheet) -> tuple[list[Values], NDArray[np.bool_]]:
+        """Also which cells are new to the model: unseen categories, or no number or date at all."""
+        if self.kind == "category":
+            codes = dict.fromkeys(MISSING, 0) | {k: n for n, k in enumerate(self.categories, 1)}
+            found = np.array([codes.get(key, np.inf) for key in cells.keys])[cells.distinct[1]]
+            return [np.minimum(found, self.common + 1)], np.isinf(found)
+        values = self.values(cells, sheet)
+        if (strange := np.isinf(values)).any():
+            values = np.where(strange, np.nan, values)
+            strange &= np.array([key not in self.strays for key in cells.keys])[cells.distinct[1]]
+        if self.kind == "number":
+            return [values.clip(-1e30, 1e30)], strange
+        days = np.floor(values / 86400)
+        parts = [values / 86400, days % 365.2425, (days + 3) % 7, values % 86400 / 3600]
+        return parts[: len(self.levels)], strange
+
+    def fingerprints(self, cells: Cells, sheet: Sheet) -> NDArray[np.uint64]:
+        """Equal for cells that mean the same, whatever has been fitted."""
+        if self.kind == "category":
+            return key_fingerprints(["" if k in MISSING else k for k in cells.keys])[
+                cells.distinct[1]
+            ]
+        values = self.values(cells, sheet)
+        if self.kind == "number":  # as a spreadsheet or float32 would leave them
+            values = values.clip(-1e30, 1e30).astype(np.float32).astype(np.float64) + values * 0
+        return (np.nan_to_num(values, nan=1e300, posinf=1e300) + 0.0).view(np.uint64)
+
+
+def key_fingerprints(keys: list[str]) -> NDArray[np.uint64]:
+    digests = (hashlib.blake2b(key.encode(), digest_size=8).digest() for key in keys)
+    return np.frombuffer(b"".join(digests), "<u8")
+
+
+def detect(name: str, cells: Cells, sheet: Sheet) -> Column:
+    """What kind of column this is. No label is looked at."""
+    if cells.plain is not None or _mostly(cells, "number"):
+        column = Column(name, "number", unit=cells.unit)
+    elif _mostly(cells, "date"):
+        column = Column(name, "date")
+    else:
+        tally = cells.tally()
+        known = tally.keys() - MISSING
+        if len(known) + (len(known) < len(tally)) < 2:
+            return Column(name, "constant")
+        if len(known) > max(10, len(cells) / 2) or (
+            _ID_NAME.fullmatch(name) and len(known) == len(cells)
+        ):
+            return Column(name, "text" if 2 * sum(" " in k for k in known) > len(known) else "id")
+        return Column(name, "category")
+
+    values = column.values(cells, sheet)
+    present = values[np.isfinite(values)]
+    distinct = np.unique(present)
+    if len(distinct) + (len(present) < len(values)) < 2:
+        return Column(name, "constant")
+    if column.kind == "date":
+        readings = cells.dates
+        open_to_doubt = readings.lead or not np.array_equal(*readings[:2], equal_nan=True)
+        return replace(column, day_first=values is readings.first if open_to_doubt else None)
+    return Column(name, "id") if _is_id(name, distinct, len(present)) else column
+
+
+def _mostly(cells: Cells, kind: str) -> bool:
+    """All but a few cells, or but a few words such as `not recorded`, are of this kind."""
+
+    def fits(key: str) -> bool:
+        if kind == "date":
+            return bool(spelling.date(key))
+        return bool((found := spelling.number(key)) and found.unit in ("", cells.unit))
+
+    sample = cells.sample
+    strays = [count for key, count in sample.items() if not fits(key)]
+    few_words = len(strays) <= 3 and len(sample) > 12
+    return bool(sample) and (sum(strays) <= max(0.1 * sample.total(), len(sample) > 4) or few_words)
+
+
+def _is_id(name: str, distinct: Values, rows: int) -> bool:
+    """Whole numbers that are named like an id and seldom repeat, or that count the rows."""
+    if np.any(distinct % 1) or len(distinct) < 3:
+        return False
+    if _ID_NAME.fullmatch(name) and len(distinct) > rows / 2:
+        return True
+    steps = np.diff(distinct)
+    counts_rows = np.ptp(steps) == 0 or np.mean(steps == 1) > 0.5
+    return bool(len(distinct) >= max(20, 0.95 * rows) and counts_rows)

@@ -1,0 +1,88 @@
+"""The one way from a table's cells to a model's inputs, for training and prediction alike."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .cells import Sheet
+from .columns import Column
+from .names import FEATURES
+from .spelling import bare
+
+Hashes = NDArray[np.uint64]
+
+
+class Encoded(NamedTuple):
+    features: NDArray[np.float32]  # [row, feature]; NaN where a number is missing
+    errors: dict[int, str]  # by row
+    unseen: dict[str, int]  # by column: the rows with a category that training never had
+
+
+def used(columns: Sequence[Column]) -> list[Column]:
+    """In the order of their features, which does not depend on the file's."""
+    chosen = [column for column in columns if column.kind in FEATURES]
+    return sorted(chosen, key=lambda column: (bare(column.name), column.name))
+
+
+def levels(columns: Sequence[Column]) -> list[int]:
+    return [level for column in used(columns) for level in column.levels]
+
+
+def encode(columns: Sequence[Column], sheet: Sheet, names: Mapping[str, str]) -> Encoded:
+    """`names` gives the sheet's name for each column."""
+    found = Encoded(np.empty((sheet.rows, len(levels(columns))), np.float32), {}, {})
+    position = 0
+    for column in used(columns):
+        cells = sheet.cells[names[column.name]]
+        features, new = column.features(cells, sheet)
+        for values in features:
+            found.features[:, position] = values
+            position += 1
+        if column.kind == "category":
+            found.unseen.update({column.name: int(new.sum())} if new.any() else {})
+            continue
+        wanted = f"a {column.kind}{f' in {column.unit}' * bool(column.unit)}"
+        for row in np.flatnonzero(new).tolist():
+            value = cells.distinct[0][cells.distinct[1][row]].strip()[:40]
+            found.errors.setdefault(row, f"{names[column.name]} is {value}, which is not {wanted}")
+    return found
+
+
+def mixed(*parts: Hashes | int) -> Hashes:
+    """One hash of several, by SplitMix64's finaliser."""
+    total: Hashes = np.zeros(1, np.uint64)
+    for part in parts:
+        total = total + np.asarray(part).astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+        total = (total ^ total >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+        total = (total ^ total >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+        total ^= total >> np.uint64(31)
+    return total
+
+
+def fingerprints(columns: Sequence[Column], sheet: Sheet, names: Mapping[str, str]) -> list[Hashes]:
+    """For each column, a hash of each cell. Mixed, they identify a row."""
+    return [c.fingerprints(sheet.cells[names[c.name]], sheet) for c in used(columns)]
+
+
+def repeats_are_natural(cells: Sequence[Hashes]) -> bool:
+    """Whether rows would often be identical even if each column were shuffled by itself."""
+    random = np.random.RandomState(0)  # NumPy promises never to change this one's stream
+    rows = mixed(*(random.permutation(np.sort(column)) for column in cells))
+    return len(np.unique(rows)) < 0.8 * len(rows)
+
+
+def gives_away(feature: NDArray[np.float32], labels: NDArray[np.int64]) -> bool:
+    """In this feature's order, neighbours all but always share their label. Give shuffled rows."""
+    chance = 1 - np.sum((np.bincount(labels) / len(labels)) ** 2)
+    order = np.argsort(feature, kind="stable")
+    changes, ties = (
+        np.diff(labels[order]) != 0,
+        np.diff(np.nan_to_num(feature[order], nan=3e38)) == 0,
+    )
+    if ties.mean() > 0.9 or (ties.mean() > 0.5 and not changes[ties].any()):
+        surplus, pairs = changes[ties].sum(), ties.sum()
+    else:
+        surplus, pairs = changes.sum() - len(np.unique(labels)) + 1, len(changes)
+    return bool(pairs * chance >= 10 and surplus <= 0.03 * chance * pairs)

@@ -1,0 +1,59 @@
+"""Finding a model's columns in a table that may order, case or extend them otherwise."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from .. import BadInput
+from .spelling import bare, folded
+
+FEATURES = ("number", "date", "category")  # the kinds of column that a model reads
+
+
+def unnamed(count: int) -> list[str]:
+    return [f"column_{position}" for position in range(1, count + 1)]
+
+
+def find(wanted: str, names: Sequence[str]) -> str | None:
+    if wanted in names:
+        return wanted
+    for form in (folded, bare):
+        if len(found := [name for name in names if form(name) == form(wanted)]) == 1:
+            return found[0]
+    return None
+
+
+def label(columns: Sequence[Mapping[str, Any]], matched: Mapping[str, str]) -> str:
+    """The table's name for the model's label column."""
+    ours = next(column["name"] for column in columns if column["kind"] == "label")
+    if ours not in matched:
+        raise BadInput(f"The table has no column {ours}. Say which holds its labels with --label.")
+    return matched[ours]
+
+
+def match(columns: Sequence[Mapping[str, Any]], names: Sequence[str]) -> dict[str, str]:
+    """The table's name for each of the model's columns that it has. No feature may be absent.
+
+    Where either has no header, the columns go by position, with or without the label.
+    """
+    ours = [column["name"] for column in columns]
+    unlabelled = [column["name"] for column in columns if column["kind"] != "label"]
+    if list(names) == unnamed(len(names)) or (
+        ours == unnamed(len(ours)) and not set(ours) & {*names}
+    ):
+        for layout in (ours, unlabelled):
+            if len(layout) == len(names):
+                return dict(zip(layout, names, strict=True))
+        raise BadInput(
+            f"Without a header, columns go by position. The table has {len(names)}, but the model "
+            f"was trained on {len(unlabelled)} and the label. If there is a header, add --header."
+        )
+    exact = set(ours) & set(names)
+    rest = [name for name in names if name not in exact]
+    found = {name: name if name in exact else find(name, rest) for name in ours}
+    if absent := [c["name"] for c in columns if c["kind"] in FEATURES and not found[c["name"]]]:
+        hint = "" if any(found.values()) else " If its first row is data, add --no-header."
+        raise BadInput(
+            f"The model needs the column{'s' * (len(absent) > 1)} {', '.join(absent[:12])}, which "
+            f"the table lacks. It has: {', '.join(names[:20])}{', ...' * (len(names) > 20)}.{hint}"
+        )
+    return {name: theirs for name, theirs in found.items() if theirs}

@@ -1,0 +1,64 @@
+"""A network for rows: their features, standardised, and then a list of layers."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .. import inference
+from ..answers import Floats
+from ..layers import Layers
+
+_MOST_CODES = 100  # a column's rarer categories share the last of these
+
+
+class Mlp(nn.Module):
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(
+        self,
+        classes: int,
+        levels: Sequence[int],
+        gaps: Sequence[int],
+        layers: Sequence[Mapping[str, Any]],
+        init: str,
+    ) -> None:
+        """`levels` is 0 for a quantity. Those in `gaps` were sometimes missing, and get a flag."""
+        super().__init__()
+        self._numbers = [place for place, count in enumerate(levels) if not count]
+        self._gaps = list(gaps)
+        codes = [
+            (p, code) for p, count in enumerate(levels) for code in range(min(count, _MOST_CODES))
+        ]
+        places, values = torch.tensor(codes, dtype=torch.long).view(-1, 2).T
+        self.places, self.codes = (
+            nn.Buffer(places, persistent=False),
+            nn.Buffer(values.float(), persistent=False),
+        )
+        self.register_buffer("centre", torch.zeros(len(self._numbers)))
+        self.register_buffer("scale", torch.ones(len(self._numbers)))
+        self.layers = Layers(classes, [len(self._numbers) + len(gaps) + len(codes)], layers, init)
+
+    def standardise(self, features: Tensor) -> None:
+        numbers = features[:, self._numbers].double()
+        centre = numbers.nanmean(0).nan_to_num()
+        deviation = (numbers - centre).square().nanmean(0).sqrt()
+        self.centre.copy_(centre)
+        self.scale.copy_(torch.where(deviation > 1e-30, 1 / deviation, 0))
+
+    def forward(self, features: Tensor, mirrored: Tensor | None = None) -> Tensor:
+        numbers = (
+            ((features[:, self._numbers] - self.centre) * self.scale).nan_to_num().clamp(-6, 6)
+        )
+        gaps = features[:, self._gaps].isnan()
+        codes = features[:, self.places].clamp(max=_MOST_CODES - 1) == self.codes
+        logits: Tensor = self.layers(torch.cat([numbers, gaps.float(), codes.float()], 1))
+        return logits
+
+    def logits(self, features: Floats) -> Floats:
+        def inputs(index: Tensor) -> Tensor:
+            return torch.from_numpy(features[index.numpy()]).to(self.centre.device)
+
+        return inference.outputs(self, inputs, len(features)).numpy()

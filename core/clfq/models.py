@@ -1,0 +1,105 @@
+"""MODEL as users write it, a job, a name in the registry or an MLflow URI, and what it stands for."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from clfq import values
+from clfq.cluster.join import Cluster
+from clfq.errors import BadInput
+from clfq.jobs.record import Job
+from clfq.ml import BUNDLE_CONFIG, BUNDLE_FILES
+
+if TYPE_CHECKING:
+    from clfq.tracking.registry import Registry
+
+_NAME = re.compile(r"(?P<name>[^\W\d][\w.-]{0,199})(@(?P<alias>[\w-]{1,200}))?")
+
+
+class Model(NamedTuple):
+    """Either the job that makes it, which need not have ended, or its bundle from MLflow."""
+
+    name: str  # for good: an alias is resolved
+    job: Job | None = None
+    files: dict[str, bytes] = {}
+
+    def bundle(self, cluster: Cluster, names: tuple[str, ...] = BUNDLE_FILES) -> dict[str, bytes]:
+        if not self.job:
+            return self.files
+        return {n: cluster.store.read(self.job.files[n]) for n in names if n in self.job.files}
+
+    def config(self, cluster: Cluster) -> dict[str, Any] | None:
+        from clfq.ml.bundle import read_config
+
+        files = self.bundle(cluster, (BUNDLE_CONFIG,))
+        return read_config(files) if files else None
+
+
+def name_and_alias(written: str) -> tuple[str, str | None]:
+    if not (found := _NAME.fullmatch(written)):
+        raise BadInput(
+            f"{written} cannot name a model. Write NAME or NAME@ALIAS, with letters, digits, - and "
+            "_, and a letter first."
+        )
+    return found["name"], found["alias"]
+
+
+def check_written(model: str) -> None:
+    """What can be refused with no cluster."""
+    if not (
+        values.is_job(model) or model.startswith(("models:/", "runs:/")) or _NAME.fullmatch(model)
+    ):
+        raise BadInput(
+            f"{model} is not a model. Give a train or sweep job's number (`clfq jobs` lists them), "
+            "NAME@ALIAS (`clfq models`), or an MLflow URI such as models:/NAME/1."
+        )
+
+
+@contextmanager
+def registry(cluster: Cluster) -> Iterator["Registry"]:
+    from clfq.tracking.session import session
+
+    cluster.check_mlflow()
+    with session(cluster) as mlflow:
+        from clfq.tracking.registry import Registry, answering
+
+        with answering(mlflow):
+            yield Registry(mlflow)
+
+
+def find(cluster: Cluster, model: str) -> Model:
+    check_written(model)
+    if values.is_job(model):
+        job = source_job(cluster, model, "a model", ("train", "sweep"))
+        return Model(f"job:{job.id}", job)
+    with registry(cluster) as models:
+        uri, uid = models.resolve(model if ":/" in model else f"models:/{model}")
+        for job in cluster.ledger.jobs(cluster.ledger.ids([uid] if uid else [])):
+            if job.state == "succeeded" and not job.collected:
+                return Model(uri, job)
+        return Model(uri, files=models.download(uri))
+
+
+def usable(job: Job) -> Job:
+    if job.state in ("failed", "cancelled"):
+        raise BadInput(
+            f"Job {job.id} {'failed' if job.state == 'failed' else 'was cancelled'}, so nothing "
+            f"can follow it. `clfq retry {job.id}` runs it again."
+        )
+    return job
+
+
+def source_job(cluster: Cluster, name: str, what: str, kinds: tuple[str, ...]) -> Job:
+    """The job whose files another reads. It need not have finished."""
+    job = cluster.ledger.job(values.parsed(values.job_id, name))
+    if job.kind not in kinds:
+        raise BadInput(f"Job {job.id} is a {job.kind} job; {what} comes from a {kinds[0]} job.")
+    result = usable(job).result or {}
+    if what == "a model" and result.get("stopped"):
+        raise BadInput(f"Job {job.id} is a trial that was stopped early, so it has no model.")
+    if job.collected:
+        uri = result.get("model_uri") if what == "a model" else None
+        instead = f" Its model is still in MLflow: use {uri}" if uri else ""
+        raise BadInput(f"`clfq gc` has removed job {job.id}'s files.{instead}")
+    return job

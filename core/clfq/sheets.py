@@ -1,0 +1,259 @@
+"""From DATA that is a table of rows to shards in the store, refusing early what cannot work."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple, cast
+
+import pyarrow as pa
+
+from clfq import text
+from clfq.data import layout, roles, rows, samples
+from clfq.data.manifest import TableFile, TableManifest
+from clfq.data.tables import shards
+from clfq.data.tables.table import Table
+from clfq.errors import BadInput
+from clfq.jobs.record import Shard
+from clfq.ml.tables import names
+from clfq.ml.tables.cells import Sheet
+from clfq.reporter import Reporter
+from clfq.settings import Settings
+from clfq.specs import PreprocessSpec, Spec
+from clfq.store.blobs import Store
+from clfq.store.remote import Remote
+from clfq.store.sources import is_image
+
+MAX_TRAINING_CELLS = 200_000_000
+_LOOKED_AT = 3000  # entries beside a table, in the search for images that it names
+
+
+def open_table(name: str, spec: Spec, settings: Settings) -> Table:
+    if name.startswith("s3://"):
+        prefix, _, key = name.rpartition("/")
+        spool = tempfile.TemporaryFile(dir=settings.folder("hashes"))  # noqa: SIM115
+        try:
+            spool.writelines(Remote(prefix).get(key))
+        except FileNotFoundError:
+            raise BadInput(f"There is no object {name}.") from None
+        spool.flush()
+
+        def opener() -> BinaryIO:
+            file = os.fdopen(os.dup(spool.fileno()), "rb")
+            file.seek(0)
+            return file
+
+        return Table(name, opener, spec.sheet, spec.header)
+    path = samples.located(name, settings)
+    if not path.is_file():
+        raise BadInput(f"{name} is a folder, where a table was expected.")
+    packed = path.suffix.lower() in (".gz", ".bz2", ".zst")
+    return Table(
+        name,
+        lambda: cast(BinaryIO, pa.input_stream(path)) if packed else path.open("rb"),
+        spec.sheet,
+        spec.header,
+    )
+
+
+def names_images(table: Table, spec: Spec) -> bool:
+    """Whether this is a labels file, rather than rows to classify."""
+    if spec.images:
+        return True
+    ignored = {table.column("--ignore", name) for name in getattr(spec, "ignore", ())}
+    columns = [
+        set(filter(None, cells)) for name, cells in table.sample().items() if name not in ignored
+    ]
+    if any(2 * sum(map(is_image, cells)) > len(cells) for cells in columns):
+        return True
+    # Names without their extension. A wide table's row numbers would match 1.jpg by chance.
+    most = max(map(len, columns), default=0)
+    keys = [
+        c
+        for c in columns
+        if 2 * len(c) > most and (len(columns) <= 4 or not all(map(str.isdigit, c)))
+    ]
+    if not keys or ignored or not Path(table.name).is_file():
+        return False
+    images = [e for e in islice(_entries(Path(table.name).parent), _LOOKED_AT) if is_image(e.name)]
+    stems = {entry.name.rpartition(".")[0] for entry in images}
+    # Of a large folder only a part was seen, so a few names are enough.
+    return any(len(c & stems) > (len(c) / 2 if len(stems) < _LOOKED_AT / 2 else 0) for c in keys)
+
+
+def _entries(root: Path) -> Iterator[os.DirEntry[str]]:
+    folders = [str(root)]
+    for folder in folders:
+        if os.access(folder, os.R_OK | os.X_OK):
+            for entry in islice(os.scandir(folder), _LOOKED_AT * 2 // 3):
+                folders += [entry.path] * (entry.is_dir() and not entry.name.startswith("."))
+                yield entry
+
+
+def _put(store: Store, blocks: Iterable[pa.Table], reporter: Reporter) -> list[tuple[str, int]]:
+    found: list[tuple[str, int]] = []
+    for block in blocks:
+        found.append((store.put(shards.dump(block)), len(block)))
+        reporter.progress("Packing", sum(count for _, count in found), 0, "row")
+    return found
+
+
+class _Read(NamedTuple):
+    table: Table
+    blocks: list[pa.Table]
+    labelled: rows.Labelled
+    split: str | None
+
+
+class TrainingRows:
+    """A labelled table, with its held-out files. All of it is read before any is sent."""
+
+    noun = "row"
+
+    def __init__(
+        self, table: Table, spec: PreprocessSpec, settings: Settings, reporter: Reporter
+    ) -> None:
+        self._spec, self._reporter = spec, reporter
+        self._ignored = self._columns_to_ignore(table)
+        blocks, sheet = self._read(table)
+        self._files = [
+            _Read(table, blocks, rows.Labelled(table.name, sheet, self._parts(table, sheet)), None)
+        ]
+        self.classes = self._checked_classes()
+        for split, name in (("val", spec.val_data), ("test", spec.test_data)):
+            self._files += [self._held_out(open_table(name, spec, settings), split)] if name else []
+        self.pool = rows.pool([file.labelled for file in self._files])
+        self.pool.shares(spec.split)
+
+        parts = ", ".join(
+            f"{role}s in {title}" for role, title in self._files[0].labelled.parts.items()
+        )
+        self._how = f"{table.how()}; {parts}"
+        self.notes = [
+            note for f in self._files for note in (*f.table.notes(), *f.labelled.labels.notes)
+        ]
+        reporter.note(f"Read {table.name}: {self._how}.")
+        reporter.note(
+            f"Found {text.count(len(self.classes), 'class')}: {text.some(self.classes, 10)}."
+        )
+
+    def _columns_to_ignore(self, table: Table) -> list[str]:
+        listed = (
+            [given] if names.find(given, table.names) else given.split(",")
+            for given in self._spec.ignore
+        )
+        return [table.column("--ignore", name.strip()) for group in listed for name in group]
+
+    def _read(self, table: Table) -> tuple[list[pa.Table], Sheet]:
+        blocks = []
+        for block in table.blocks():
+            if table.rows * len(table.names) > MAX_TRAINING_CELLS:
+                raise BadInput(
+                    f"{table.name} has more than the {MAX_TRAINING_CELLS:,} cells that clfq can "
+                    "train on. Give it a sample of the rows; prediction has no such limit."
+                )
+            blocks.append(block)
+            self._reporter.progress("Reading", table.rows, 0, "row")
+        return blocks, Sheet(pa.concat_tables(blocks), self._spec.decimal, self._spec.dates)
+
+    def _parts(self, table: Table, sheet: Sheet) -> dict[str, str]:
+        spec = self._spec
+        label = spec.label and table.column("--label", spec.label)
+        group = spec.group_by and table.column("--group-by", spec.group_by)
+        if label and label in (group, *self._ignored):
+            raise BadInput(f"{label} is the label, so it cannot go with --ignore or --group-by.")
+        taken = [label, group, *self._ignored]
+        split = roles.given_splits(table.name, sheet, taken)[0]
+        others = [name for name in table.names if name not in (split, *taken)]
+        label = label or roles.label_column(table.name, sheet, others)
+        if holds := roles.why_no_label(sheet.cells[label]):
+            ending = "That is regression, which clfq does not do: turn them into a few classes first, or choose"
+            raise BadInput(
+                f"Column {label} of {table.name} holds {holds}. "
+                f"{ending if holds == 'measurements' else 'Choose'} the label with --label."
+            )
+        found = {"label": label, "group": group, "split": split}
+        return {role: title for role, title in found.items() if title}
+
+    def _checked_classes(self) -> list[str]:
+        file = self._files[0].labelled
+        classes = file.classes()
+        if len(classes) < 2:
+            raise BadInput(
+                f"Column {file.parts['label']} of {file.name} has {text.count(len(classes), 'class')}"
+                f"{f' ({classes[0]})' if classes else ''}; a classifier needs two or more."
+            )
+        layout.check_classes(classes)
+        return classes
+
+    def _held_out(self, table: Table, split: str) -> _Read:
+        blocks, sheet = self._read(table)
+        main = self._files[0]
+        kinds = {title: role for role, title in main.labelled.parts.items()}
+        theirs = names.match(
+            [{"name": n, "kind": kinds.get(n, "")} for n in main.table.names], table.names
+        )
+        parts = {role: theirs[title] for title, role in kinds.items() if title in theirs}
+        if "label" not in parts:
+            raise BadInput(
+                f"--{split}-data {table.name} has no column {main.labelled.parts['label']}."
+            )
+        labelled = rows.Labelled(table.name, sheet, parts, split)
+        layout.check_overlap(f"--{split}-data {table.name}", labelled.labels.names, self.classes)
+        return _Read(table, blocks, labelled, split)
+
+    def describe(self) -> list[str]:
+        """What a worker will make of the columns."""
+        main = self._files[0]
+        columns = rows.kinds(main.labelled, self._ignored)
+        groups = {kind: [c.name for c in columns if c.kind == kind] for kind in names.FEATURES}
+        used = [f"As {kind}: {text.some(found, 20)}." for kind, found in groups.items() if found]
+        return [*used, *rows.left_out(columns), *self.notes]
+
+    def put(self, store: Store) -> tuple[str, list[Shard]]:
+        files = [
+            TableFile(
+                f.table.name, _put(store, f.blocks, self._reporter), dict(f.labelled.parts), f.split
+            )
+            for f in self._files
+        ]
+        manifest = TableManifest(
+            files=files, ignored=self._ignored, how=self._how, notes=self.notes
+        )
+        return store.put(manifest.dump()), []
+
+
+class InputRows:
+    """Rows for a model to label. They stream from the file to the store."""
+
+    noun = "row"
+
+    def __init__(
+        self,
+        table: Table,
+        spec: Spec,
+        columns: Sequence[Mapping[str, Any]] | None,
+        reporter: Reporter,
+    ) -> None:
+        """`columns` are the model's, if it is trained yet."""
+        self._table, self._reporter = table, reporter
+        label = getattr(spec, "label", None)
+        self._parts = {"label": table.column("--label", label)} if label else {}
+        if columns:
+            found = names.match(columns, table.names)
+            if spec.kind == "evaluate" and not label:
+                names.label(columns, found)
+
+    def describe(self) -> list[str]:
+        for _ in self._table.blocks():
+            self._reporter.progress("Reading", self._table.rows, 0, "row")
+        return [f"Read {self._table.name}: {self._table.how()}.", *self._table.notes()]
+
+    def put(self, store: Store) -> tuple[str, list[Shard]]:
+        table = self._table
+        file = TableFile(
+            table.name, _put(store, shards.evened(table.blocks()), self._reporter), self._parts
+        )
+        manifest = TableManifest(files=[file], how=table.how(), notes=table.notes())
+        return store.put(manifest.dump()), [Shard(*shard) for shard in file.shards]

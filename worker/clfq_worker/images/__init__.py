@@ -1,0 +1,1 @@
+"""What the steps for images share."""

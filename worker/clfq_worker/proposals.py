@@ -1,0 +1,68 @@
+"""What a sweep tries next: the next point of its grid, or what Optuna makes of the trials so far."""
+
+import random
+from collections.abc import Iterator, Sequence
+from itertools import count
+from typing import Any
+
+from clfq import values
+from clfq.leaderboard import Trial
+from clfq.specs import SweepSpec
+
+
+def proposals(spec: SweepSpec, trials: Sequence[Trial]) -> Iterator[dict[str, Any]]:
+    """They follow from the seed and the trials, so no worker has to remember a search."""
+    return _from_grid(spec, spec.grid, len(trials)) if spec.grid else _from_optuna(spec, trials)
+
+
+def _from_grid(spec: SweepSpec, size: int, start: int) -> Iterator[dict[str, Any]]:
+    """In a shuffled order: were each trial better than the last, none would be stopped."""
+    draw, places = random.Random(spec.seed), dict[int, None]()
+    while len(places) < spec.total:
+        places[draw.randrange(size)] = None
+    for place in list(places)[start:]:
+        options = {}
+        for name, listed in spec.tries.items():
+            place, position = divmod(place, len(listed))
+            options[name] = listed[position]
+        yield options
+
+
+def _from_optuna(spec: SweepSpec, trials: Sequence[Trial]) -> Iterator[dict[str, Any]]:
+    import optuna
+    from optuna import distributions
+    from optuna.trial import TrialState
+
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    typed = {n: {v: getattr(spec.trial({n: v}), n) for v in spec.ends(n)} for n in spec.tries}
+    space: dict[str, distributions.BaseDistribution] = {}
+    for name, tried in spec.tries.items():
+        if isinstance(tried, str):
+            low, high = values.span(tried)
+            whole, log = isinstance(typed[name][spec.ends(name)[0]], int), 0 < 10 * low <= high
+            space[name] = (
+                distributions.IntDistribution(int(low), int(high), log)
+                if whole
+                else distributions.FloatDistribution(low, high, log)
+            )
+        else:
+            space[name] = distributions.CategoricalDistribution(list(typed[name].values()))
+
+    sampler = optuna.samplers.TPESampler(
+        n_startup_trials=max(5, spec.total // 3), seed=(spec.seed + len(trials)) % 2**32
+    )
+    study = optuna.create_study(sampler=sampler)
+    for place, trial in enumerate(trials):  # the leaderboard's order is all that TPE goes by
+        ended = trial.metrics or trial.state == "failed"
+        state, value = (TrialState.COMPLETE, place) if ended else (TrialState.RUNNING, None)
+        study.add_trial(
+            optuna.trial.create_trial(
+                state=state, value=value, params=trial.options, distributions=space
+            )
+        )
+    for _ in count():
+        options = study.ask(space).params
+        for name, value in options.items():
+            if isinstance(value, float) and isinstance(tried := spec.tries[name], str):
+                options[name] = sorted([*values.span(tried), float(f"{value:.3g}")])[1]
+        yield options

@@ -1,0 +1,140 @@
+"""What a training commits, for images and for rows: its model, scores, report and recipe."""
+
+import platform
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+import tomli_w
+
+from clfq import text
+from clfq.errors import BadInput
+from clfq.jobs.record import FINAL, RECIPE, Outcome
+from clfq.ml import BUNDLE_TREES, BUNDLE_WEIGHTS, checkpoint
+from clfq.ml.answers import Calibration
+from clfq.ml.scores import Scores
+from clfq.reports.training import Evidence, Report, per_class
+from clfq.specs import DECODING, TRIED, TrainSpec
+from clfq_worker.context import Context
+from clfq_worker.resumable import Resumable
+
+_IN_RECIPE = {*TRIED, *DECODING, "weights", "metric", "recall", "epsilon", "init", "layers"}
+
+
+@dataclass
+class Trained:
+    title: str  # what was trained, and how
+    classes: Sequence[str]
+    bundle: dict[str, bytes]
+    calibration: Calibration
+    scores: Mapping[str, Scores]  # by split
+    options: Mapping[str, Any]  # those that were left to clfq, as it settled them
+    notes: Sequence[str]
+    params: Mapping[str, Any] = field(default_factory=dict)  # more for MLflow
+
+    @property
+    def split(self) -> str | None:
+        """The one to report on."""
+        return next((name for name in ("test", "val") if name in self.scores), None)
+
+
+def check_validation(context: Context, validated: Collection[str | None]) -> None:
+    """`validated` are the classes that the validation set has."""
+    job = context.job
+    if not validated and (job.spec["patience"] or job.sweep):
+        what = "A sweep" if job.sweep else "--patience"
+        raise BadInput(
+            f"{what} watches the validation score, but --split leaves no val {job.noun}s."
+        )
+    if absent := job.spec["recall"].keys() - set(validated):
+        raise BadInput(
+            f"--recall is fitted on validation, which has no {job.noun} of {text.some(absent)}."
+        )
+
+
+def conclude(
+    context: Context, resumable: Resumable[Any], trained: Trained, evidence: Evidence
+) -> Outcome:
+    job, at = context.job, resumable.learner.position
+    dataset, scores = job.result or {}, trained.scores.get(trained.split or "")
+    notes = [*trained.notes, *_threshold_notes(trained, job.noun)]
+    report = Report(
+        name=f"Job {context.claim.job}: {job.spec['data']}",
+        model=f"{trained.title}; {text.count(dataset['counts']['train'], f'training {job.noun}')}",
+        noun=job.noun,
+        classes=trained.classes,
+        scores=scores,
+        split=trained.split,
+        notes=[*dataset.get("warnings", ()), *notes],
+        evidence=evidence,
+        curves=at.curves,
+        best_epoch=at.best_epoch,
+    )
+    made = trained.bundle | report.files() | {RECIPE: _recipe(context, trained.options)}
+    if job.sweep:
+        made[FINAL] = checkpoint.dump(resumable.snapshot())
+    files = {name: context.store.put(data, cache=True) for name, data in made.items()}
+    result = {
+        "model": trained.title,
+        "epochs": len(at.curves),
+        "best_epoch": at.best_epoch,
+        "metrics": {
+            f"{split}_{name}": value
+            for split, found in trained.scores.items()
+            for name, value in found.summary().items()
+        },
+        "per_class": per_class(scores, trained.classes) if scores else {},
+        "notes": list(dict.fromkeys([*dataset["notes"], *notes])),
+    }
+    params = {**trained.params, **trained.options, **_versions(), "trained_on": context.device.type}
+    params["weights_digest"] = files.get(BUNDLE_WEIGHTS) or files[BUNDLE_TREES]
+    return Outcome(
+        output={"params": params}, files=files, result=dataset | result, points=resumable.points()
+    )
+
+
+def stopped(context: Context, resumable: Resumable[Any]) -> Outcome:
+    """A trial that fell behind keeps its curves and its best scores, and has no model."""
+    at, planned = resumable.learner.position, resumable.learner.recipe.epochs
+    best = at.curves[max(at.best_epoch, 1) - 1]
+    metrics = {
+        f"val_{name}": best[f"val/{name}"] for name in ("accuracy", "balanced_accuracy", "macro_f1")
+    }
+    note = f"Stopped after epoch {len(at.curves)} of {planned}, as other trials were ahead by then."
+    context.log(note)
+    result = {"stopped": True, "epochs": len(at.curves), "notes": [note]}
+    result["metrics"] = metrics | {"val_log_loss": best["val/calibrated_loss"]}
+    output = {"params": {"stopped_at_epoch": len(at.curves)}}
+    return Outcome(
+        output=output, result=(context.job.result or {}) | result, points=resumable.points()
+    )
+
+
+@cache
+def _versions() -> dict[str, str]:
+    libraries = ("clfq", "torch", "timm", "pillow", "lightgbm")
+    return {"python_version": platform.python_version()} | {
+        f"{n}_version": version(n) for n in libraries
+    }
+
+
+def _threshold_notes(trained: Trained, noun: str) -> list[str]:
+    return [
+        f"{trained.classes[label]} is predicted from a probability of {threshold:.3g}, which finds "
+        f"{val.per_class['recall'][label]:.1%} of its {text.count(val.support[label], f'val {noun}')}."
+        for label, threshold in trained.calibration.thresholds
+        for val in [trained.scores["val"]]
+    ]
+
+
+def _recipe(context: Context, settled: Mapping[str, Any]) -> bytes:
+    spec = TrainSpec(**context.job.spec).model_dump(include=_IN_RECIPE, exclude_defaults=True)
+    options = {
+        k: v
+        for k, v in (spec | {"seed": context.job.spec["seed"], **settled}).items()
+        if v is not None
+    }
+    command = f"clfq submit train job:{context.claim.job} --recipe {RECIPE}"
+    return f"# To repeat this run on its own data and split: {command}\n{tomli_w.dumps(options)}".encode()

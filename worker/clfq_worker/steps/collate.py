@@ -1,0 +1,22 @@
+"""List the parts of a table's predictions in order, and add up their tallies."""
+
+import json
+
+from clfq.errors import BadInput
+from clfq.jobs.record import PREDICTIONS, Outcome
+from clfq_worker import answering
+from clfq_worker.context import Context
+from clfq_worker.tables import files
+
+
+def run(context: Context) -> Outcome:
+    outputs, listing = context.outputs("classify"), files.listing(context)
+    parts = [part for output in outputs for part in output["parts"]]
+    unread = [example for output in outputs for example in output["unread"]]
+    result = answering.result(context, context.model_config()["classes"], parts, unread)
+    if not result["counts"]["predicted"]:
+        raise BadInput(" ".join(result["notes"]))
+    result["notes"] += [*files.unseen_notes(outputs), *listing.notes]
+    result |= {"read": listing.how, "unseen": files.unseen(outputs)}
+    index = context.store.put(json.dumps([part["rows"] for part in parts]).encode())
+    return Outcome(files={PREDICTIONS: index}, result=result)

@@ -1,0 +1,36 @@
+"""Score a sweep's winner on test, by ending its training once more from its last checkpoint."""
+
+from clfq.jobs.record import FINAL, Outcome
+from clfq.leaderboard import ranked
+from clfq_worker.context import Context
+from clfq_worker.steps import fit, train
+
+
+def run(context: Context) -> Outcome:
+    sweep = context.job
+    jobs = context.read(lambda ledger: ledger.jobs(sweep.trials))
+    trials, chosen = ranked(sweep, jobs), context.outputs("search")[-1]["winner"]
+    winner = next(job for job in jobs if job.id == chosen)
+    store = context.store
+    store.keep(store.patiently(lambda: store.catalog.pins(winner.uid)))
+    spec = winner.spec | {"data": sweep.spec["data"]}
+    context.job = winner.model_copy(
+        update={"sweep": None, "checkpoint": winner.files[FINAL], "spec": spec}
+    )
+    outcome = (train if sweep.noun == "image" else fit).run(context)
+
+    options = {name: winner.spec[name] for name in sweep.spec["tries"]}
+    result = {k: v for k, v in (outcome.result or {}).items() if k not in ("run_id", "model_uri")}
+    result["notes"] = list(dict.fromkeys([*(sweep.result or {})["notes"], *result["notes"]]))
+    result |= {
+        "best_trial": winner.id,
+        "best_options": options,
+        "trials": [trial.model_dump() for trial in trials],
+    }
+    params = {"best_trial": winner.id} | {f"best_{name}": value for name, value in options.items()}
+    files = {
+        name: digest for name, digest in (winner.files | outcome.files).items() if name != FINAL
+    }
+    return outcome.model_copy(
+        update={"output": {"params": params}, "files": files, "result": result}
+    )

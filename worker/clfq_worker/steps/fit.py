@@ -1,0 +1,107 @@
+"""Train on a table, with checkpoints, and score and explain the model that is kept."""
+
+from dataclasses import asdict
+
+import numpy as np
+import safetensors.torch
+
+from clfq import text
+from clfq.jobs.record import Outcome
+from clfq.ml.bundle import dump_seen
+from clfq.ml.learner import Learner
+from clfq.ml.scores import Scores
+from clfq.ml.tables.boosting import ROUNDS, Boosting
+from clfq.ml.training import Trainer
+from clfq.reports.table import MISTAKES, column_facts
+from clfq.reports.training import Evidence, Slip
+from clfq_worker import results
+from clfq_worker.context import Context
+from clfq_worker.halving import Outrun
+from clfq_worker.resumable import Resumable
+from clfq_worker.tables.files import Dataset
+
+
+def run(context: Context) -> Outcome:
+    spec, dataset = context.job.spec, Dataset(context)
+    fitting, classes = dataset.fitting, dataset.manifest.classes
+    validated = fitting.splits["val"].labels if "val" in fitting.splits else []
+    results.check_validation(context, {classes[label] for label in np.unique(validated)})
+
+    def make(_: str) -> Learner:
+        return fitting.boosting() if fitting.has_trees else fitting.trainer(context.device)
+
+    resumable = Resumable(context, make)
+    try:
+        learner = resumable.run()
+    except Outrun:
+        return results.stopped(context, resumable)
+    network = learner.network if isinstance(learner, Trainer) else None
+    if fitting.has_trees and fitting.has_network:
+        weights = context.store.read(context.outputs("rival")[0]["weights"])
+        (network := fitting.network()).load_state_dict(safetensors.torch.load(weights))
+    recalls = {classes.index(name): recall for name, recall in spec["recall"].items()}
+    bundle, share = fitting.finish(
+        network, learner if isinstance(learner, Boosting) else None, recalls
+    )
+
+    scores = {
+        name: Scores.of(
+            split.labels, bundle.logits(split.features, context.alive), bundle.calibration
+        )
+        for name, split in fitting.splits.items()
+        if name != "train"
+    }
+    natural = (context.job.result or {})["natural_repeats"]
+    seen = {
+        s: dataset.arrays[f"{s}/contents"]
+        for s in ("train", "val")
+        if s in fitting.splits and not natural
+    }
+    recipe = {name: value for name, value in asdict(learner.recipe).items() if name != "augment"}
+    settled = (
+        "epochs",
+        "lr",
+        "patience",
+        *["batch_size", "optimizer", "schedule"] * (not fitting.has_trees),
+    )
+    trained = results.Trained(
+        title=_title(learner, share, spec["model"]),
+        classes=classes,
+        bundle=bundle.dump() | dump_seen(seen),
+        calibration=bundle.calibration,
+        scores=scores,
+        options={name: recipe[name] for name in settled},
+        notes=_notes(scores, classes, spec),
+        params={"network_share": share, **getattr(learner, "parameters", recipe)},
+    )
+    split = trained.split or "train"
+    lines, found = dataset.arrays[f"{split}/lines"], scores.get(split)
+    slips = [
+        Slip(f"line {lines[row]}", classes[found.labels[row]], classes[answer], confidence)
+        for found in ([found] if found else [])
+        for row, answer, confidence in found.mistakes(MISTAKES)
+    ]
+    columns = column_facts(bundle.columns, bundle.importance(fitting.splits[split].features))
+    return results.conclude(context, resumable, trained, Evidence(slips, [], columns))
+
+
+def _title(learner: Learner, share: float, model: str) -> str:
+    if not isinstance(learner, Boosting):
+        return f"{'layers' if model == 'layers' else 'mlp'}, {text.count(learner.recipe.epochs, 'epoch')}"
+    folds = f" in each of {learner.folds} folds" * (learner.folds > 1)
+    trees = f"gbdt, {ROUNDS * learner.position.best_epoch:,} rounds{folds}"
+    if share == 1:
+        return "mlp, which did better than gbdt"
+    return f"{share:.0%} mlp and {1 - share:.0%} {trees}" if share else trees
+
+
+def _notes(scores: dict[str, Scores], classes: list[str], spec: dict[str, object]) -> list[str]:
+    if "val" not in scores or spec["balance"] or spec["recall"]:
+        return []
+    val = scores["val"]
+    rare = (val.per_class["recall"] < 0.5) & (3 * val.support < val.support.max())
+    missed = text.some([classes[label] for label in np.flatnonzero(rare)])
+    return [
+        f"The likeliest class is predicted, so most rows of {missed} are missed. --balance or "
+        "--recall CLASS=SHARE finds more, at a cost in accuracy."
+    ] * bool(missed)

@@ -1,0 +1,18 @@
+"""For `auto` on a table: train the network that the trees will be blended with."""
+
+from clfq.jobs.record import Outcome
+from clfq.ml import checkpoint
+from clfq_worker.context import Context
+from clfq_worker.resumable import Resumable
+from clfq_worker.tables.files import Dataset
+
+
+def run(context: Context) -> Outcome:
+    if context.job.spec["model"] != "auto":
+        return Outcome()
+    fitting = Dataset(context).fitting
+    if not (fitting.has_trees and fitting.has_network):
+        return Outcome()
+    trainer = Resumable(context, lambda _: fitting.trainer(context.device), on_record=False).run()
+    weights = checkpoint.dump(checkpoint.copied(trainer.network.state_dict()))
+    return Outcome(output={"weights": context.store.put(weights, cache=True)})

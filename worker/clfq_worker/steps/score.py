@@ -1,0 +1,129 @@
+"""Score the shards' predictions against their labels, less what the model was trained on."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from clfq import text
+from clfq.data import layout
+from clfq.errors import BadInput
+from clfq.jobs.record import Outcome
+from clfq.ml import BUNDLE_SEEN
+from clfq.ml.answers import Calibration, Floats
+from clfq.ml.bundle import read_seen
+from clfq.ml.scores import Scores
+from clfq.reports.table import MISTAKES
+from clfq.reports.training import Evidence, Report, Slip, per_class
+from clfq_worker.context import Context
+from clfq_worker.images import explain
+from clfq_worker.images.predicted import Predicted
+from clfq_worker.tables import files
+
+Picks = list[tuple[int, str, str, float]]  # each input's number, label, prediction and confidence
+
+
+class Gathered(NamedTuple):
+    probabilities: Floats
+    labels: NDArray[np.object_]  # None where there is none
+    readable: NDArray[np.bool_]
+    contents: NDArray[np.uint64]
+    notes: list[str]
+    slips: Callable[[Picks], list[Slip]]
+
+
+def run(context: Context) -> Outcome:
+    job, config = context.job, context.model_config()
+    classes, found = config["classes"], (_images if job.noun == "image" else _rows)(context)
+    written = Counter(found.labels.tolist())
+    layout.check_overlap(job.spec["data"], sorted(filter(None, written)), classes)
+    find = layout.class_finder(classes)
+    numbers = {label: classes.index(known) for label in written if label and (known := find(label))}
+    labels = np.array([numbers.get(label, -1) for label in found.labels.tolist()])
+
+    seen = read_seen({BUNDLE_SEEN: context.store.read(context.model_files()[BUNDLE_SEEN])})
+    usable = found.readable & (labels >= 0)
+    trained_on, validated_on = (
+        usable & np.isin(found.contents, seen.get(s, [])) for s in ("train", "val")
+    )
+    if not len(kept := np.flatnonzero(usable & ~trained_on)):
+        why = "the model was trained on them all" if usable.any() else " ".join(found.notes)
+        raise BadInput(f"No {job.noun} of {job.spec['data']} can be scored: {why}.")
+    probabilities = found.probabilities[kept]
+    scores = Scores(
+        labels[kept], Calibration(**config["calibration"]).decide(probabilities), probabilities
+    )
+
+    unknown = {label: count for label, count in written.items() if label and label not in numbers}
+    cases = [
+        (trained_on.sum(), "that the model was trained on"),
+        (sum(unknown.values()), f"of classes that the model lacks ({text.some(unknown, 5)})"),
+        (written[None], "with no label"),
+    ]
+    notes = [
+        f"Left out {text.count(int(count), job.noun)} {what}." for count, what in cases if count
+    ]
+    if validated := int(np.sum(validated_on & ~trained_on)):
+        notes.append(
+            f"{validated:,} of the scored {job.noun}s were its validation set, so the scores run a little high."
+        )
+    if not seen:
+        notes.append(
+            "Identical rows are common in this kind of table, so any that it was trained on are scored too."
+        )
+    notes += found.notes
+
+    picks = [
+        (int(kept[n]), classes[scores.labels[n]], classes[answer], p)
+        for n, answer, p in scores.mistakes(MISTAKES)
+    ]
+    name, model = f"Job {job.id}: {job.spec['data']}", f"Model {job.spec['model']}"
+    report = Report(
+        name, model, job.noun, classes, scores, None, notes, Evidence(found.slips(picks))
+    )
+    counts = {
+        "scored": len(kept),
+        "trained_on": int(trained_on.sum()),
+        "skipped": int(np.sum(~usable)),
+    }
+    result = {"model": job.spec["model"], "classes": classes, "counts": counts, "notes": notes}
+    result |= {"metrics": scores.summary(), "per_class": per_class(scores, classes)}
+    return Outcome(
+        files={n: context.store.put(d, cache=True) for n, d in report.files().items()},
+        result=result,
+    )
+
+
+def _images(context: Context) -> Gathered:
+    predicted = Predicted(context)
+    samples, unread = predicted.listing.samples, predicted.unread()
+    return Gathered(
+        predicted.probabilities(slice(None)),
+        np.array([sample.label for sample in samples], object),
+        np.array([error is None for error in predicted.errors]),
+        explain.hashes(predicted.contents()),
+        [f"Could not use {text.count(len(unread), 'image')}: {text.some(unread)}."] * bool(unread),
+        lambda picks: explain.slips_of_files(context, predicted, picks),
+    )
+
+
+def _rows(context: Context) -> Gathered:
+    outputs = context.outputs("classify")
+    parts: list[dict[str, Any]] = [
+        safetensors.numpy.load(context.store.read(o["arrays"])) for o in outputs
+    ]
+    for part, output in zip(parts, outputs, strict=True):
+        part["labels"] = np.array([*output["labels"], None], object)[part["labels"]]
+    whole = {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
+    lines, unread = whole.pop("lines"), [example for o in outputs for example in o["unread"]][:3]
+    notes = [
+        f"Could not read {text.count(int(np.sum(~whole['readable'])), 'row')}, such as {text.some(unread)}."
+    ]
+    return Gathered(
+        **whole,
+        notes=[*notes * bool(unread), *files.unseen_notes(outputs), *files.listing(context).notes],
+        slips=lambda picks: [Slip(f"line {lines[row]}", *rest) for row, *rest in picks],  # type: ignore[arg-type]
+    )

@@ -1,0 +1,145 @@
+"""Make a table's dataset: find what each column is, split the rows, and encode them."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import safetensors.numpy
+
+from clfq import text
+from clfq.data import rows
+from clfq.data.findings import coverage
+from clfq.data.manifest import SPLITS, TableManifest
+from clfq.data.tables import shards
+from clfq.jobs.record import DATASET, REPORT, ROWS, SPLIT_FROM, Outcome
+from clfq.ml.tables import features
+from clfq.ml.tables.columns import Column
+from clfq.ml.tables.names import FEATURES
+from clfq.reports.table import dataset_report
+from clfq.specs import SPECS
+from clfq_worker.context import Context
+from clfq_worker.tables import files
+
+
+def run(context: Context) -> Outcome:
+    job, store, listing = context.job, context.store, files.listing(context)
+    SPECS[job.kind](**job.spec).check(job.noun)  # a sweep's trial has not been checked yet
+    store.keep([digest for file in listing.files for digest, _ in file.shards])
+    if job.sweep:
+        sweep = context.needed(DATASET)
+        shared = {name: sweep.files[name] for name in (DATASET, REPORT, ROWS)}
+        store.keep([listing.examples, *shared.values()])
+        return Outcome(
+            output=context.outputs("tabulate", sweep.id)[0], files=shared, result=sweep.result
+        )
+
+    labelled = [
+        rows.Labelled(
+            file.name,
+            files.sheet(context, pa.concat_tables(files.rows(context, d) for d, _ in file.shards)),
+            file.parts,
+            file.split,
+        )
+        for file in listing.files
+    ]
+    classes, columns = labelled[0].classes(), rows.kinds(labelled[0], listing.ignored)
+    context.tick()
+    divided = rows.divide(labelled, columns, job.spec["split"], job.spec["seed"], _earlier(context))
+    train, sheet = divided.members("train"), labelled[0].sheet
+    columns = [
+        c.fitted(sheet.cells[c.name], sheet, train) if c.kind in FEATURES else c for c in columns
+    ]
+    context.tick()
+    matrix = np.concatenate(
+        [
+            features.encode(columns, f.sheet, rows.matched(columns, f.sheet)).features
+            for f in labelled
+        ]
+    )
+
+    manifest = _manifest(labelled, divided)
+    facts = {"features": matrix, "lines": manifest["line"].to_numpy()}
+    facts |= {name: getattr(divided, name) for name in ("labels", "groups", "contents")}
+    members = {split: found for split in SPLITS if len(found := divided.members(split))}
+    arrays = {
+        f"{split}/{name}": fact[found]
+        for split, found in members.items()
+        for name, fact in facts.items()
+    }
+    examples = store.put(safetensors.numpy.save(arrays), cache=True)
+    dataset = listing.model_copy(
+        update={"classes": classes, "columns": list(map(asdict, columns)), "examples": examples}
+    )
+
+    sizes = {
+        (classes[label], split): int(size)
+        for split, found in members.items()
+        for label, size in enumerate(np.bincount(divided.labels[found]))
+        if size
+    }
+    warnings = _giveaways(columns, arrays["train/features"], arrays["train/labels"])
+    notes = [
+        *warnings,
+        *listing.notes,
+        *rows.notes(labelled, columns, divided),
+        *coverage(classes, sizes, "row"),
+    ]
+    kept = None if job.needs.get(SPLIT_FROM) == job.needs.get(DATASET) else divided.kept
+    notes += rows.pool(labelled).notes(job.spec["split"], members, kept, sum(sizes.values()))
+    counts = {split: len(members.get(split, ())) for split in SPLITS}
+    counts["skipped"] = int(np.sum(divided.errors != ""))
+    report = dataset_report(job.spec["data"], listing.how, counts, notes, classes, sizes, columns)
+    made = {DATASET: dataset.dump(), REPORT: report.encode(), ROWS: shards.dump(manifest)}
+    stored = {name: store.put(data, cache=True) for name, data in made.items()}
+    result = {
+        "classes": classes,
+        "counts": counts,
+        "read": listing.how,
+        "columns": {column.name: column.kind for column in columns},
+        "natural_repeats": divided.natural,
+        "warnings": warnings,
+        "notes": notes,
+    }
+    params = {"dataset_digest": stored[DATASET], "label_column": listing.files[0].parts["label"]}
+    return Outcome(output={"params": params}, files=stored, result=result)
+
+
+def _earlier(context: Context) -> rows.Earlier | None:
+    if SPLIT_FROM not in context.job.needs:
+        return None
+    dataset = TableManifest.load(context.store.read(context.needed(SPLIT_FROM).files[DATASET]))
+    arrays = safetensors.numpy.load(context.store.read(dataset.examples))
+    contents = [arrays.get(f"{split}/contents", np.zeros(0, np.uint64)) for split in SPLITS]
+    return rows.Earlier(np.concatenate(contents), np.repeat(range(3), list(map(len, contents))))
+
+
+def _manifest(labelled: Sequence[rows.Labelled], divided: rows.Rows) -> pa.Table:
+    def joined(values: Any) -> Any:
+        return np.concatenate(list(map(values, labelled)))
+
+    texts = {
+        "label": joined(lambda f: np.array([*f.labels.names, None], object)[f.labels.numbers]),
+        "split": np.array([*SPLITS, None, None], object)[divided.splits],
+        "error": np.where(divided.errors == "", None, divided.errors),  # type: ignore[call-overload]
+        "file": joined(lambda f: np.full(f.sheet.rows, f.name, object)),
+    }
+    columns = {"row": joined(lambda f: np.arange(f.sheet.rows) + 1)}
+    columns |= {name: pa.array(values, pa.string()) for name, values in texts.items()}
+    return pa.table(columns | {"line": joined(lambda f: f.lines)})
+
+
+def _giveaways(columns: Sequence[Column], matrix: Any, labels: Any) -> list[str]:
+    starts = np.cumsum([0, *(len(column.levels) for column in features.used(columns))])
+    named = [
+        column.name
+        for column, start in zip(features.used(columns), starts, strict=False)
+        if features.gives_away(matrix[:20_000, start], labels[:20_000])
+    ]
+    advice = "If that is not known when you predict, leave it out with --ignore."
+    return [
+        f"The label can be told from {name} alone. {advice}"
+        for name in [text.some(named, 5)]
+        if named
+    ]
