@@ -8,6 +8,7 @@ os.environ.update(
     MLFLOW_DISABLE_TELEMETRY="true",
     MLFLOW_MODEL_CATALOG_URI="",
     CUDA_VISIBLE_DEVICES="",
+    ORT_DISABLE_TELEMETRY="1",
 )
 
 from pathlib import Path

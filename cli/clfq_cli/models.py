@@ -20,7 +20,7 @@ def _score(version: "Version") -> str:
 
 
 def _in_words(version: "Version") -> str:
-    facts = ", ".join(filter(None, (version.job and f"job {version.job}", _score(version))))
+    facts = ", ".join(filter(None, (f"job {version.job}" * bool(version.job), _score(version))))
     return f"version {version.version}{f' ({facts})' * bool(facts)}"
 
 
@@ -48,7 +48,7 @@ def models(
         say(*table(("MODEL", "VERSION", "JOB", "ACCURACY", "PROMOTED", "ALIASES"), rows))
     else:
         terminal.note(
-            f"No model is registered{f' as {name}' * bool(name)}. Try: clfq promote JOB {name or 'NAME'}@prod"
+            f"No model is registered{f' as {name}' * bool(name)}. Try: clfq promote JOB NAME@prod"
         )
 
 

@@ -124,7 +124,7 @@ class Terminal(Reporter):
         self._bar.update(self._bar.task_ids[0], completed=done, total=total or None, status=status)
 
     def clear(self) -> None:
-        for shown in filter(None, (self._bar, self._board)):
+        if shown := self._bar or self._board:
             shown.stop()
         self._bar = self._board = None
 

@@ -11,6 +11,7 @@ import typer
 from clfq import text
 from clfq.client import Client
 from clfq.errors import Unreachable
+from clfq.jobs.record import State
 from clfq.jobs.roster import Overview, Worker
 from clfq_cli import describe
 from clfq_cli.options import Json
@@ -43,7 +44,7 @@ def _cut(lines: list[str], room: int) -> list[str]:
 def _screen(now: Overview, height: int) -> list[str]:
     jobs = Counter((job.spec["queue"], job.state) for job in now.jobs)
     serving = Counter(queue for worker in now.workers for queue in worker.queues)
-    states = ("running", "queued", "waiting")
+    states: list[State] = ["running", "queued", "waiting"]
     queues = [
         (queue, str(serving[queue]), *(str(jobs[queue, state]) for state in states))
         for queue in sorted({*serving, *(queue for queue, _ in jobs)})

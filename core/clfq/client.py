@@ -53,7 +53,7 @@ def _named(thing: PathLike | JobLike) -> str:
 
 
 def load_model(model: PathLike | JobLike, *, device: str | None = None) -> "Classifier":
-    """A model in this process: any MODEL, or a folder that `fetch` wrote, which needs no cluster."""
+    """A model in this process: any MODEL or, with no cluster, a folder that `fetch` wrote."""
     return Client().load_model(model, device=device)
 
 
@@ -137,7 +137,11 @@ class Client:
         elif getattr(spec, "append", False):
             raise BadInput("--append adds to a file, so give it with -o.")
         submission = Submission(
-            spec, self.settings, self._join_or_start, self._reporter, earlier and earlier.lacks
+            spec,
+            self.settings,
+            self._join_or_start,
+            self._reporter,
+            earlier.lacks if earlier else None,
         )
         if earlier and isinstance(spec, PredictSpec) and submission.config:
             earlier.check(submission.config["classes"], spec)

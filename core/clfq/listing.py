@@ -145,7 +145,8 @@ class Images:
         if not found:
             hint = " If it names images, say which folder holds them with --images." * bool(table)
             if tables and not table:
-                hint = f" To use a table, give that file as DATA: {text.some([t.path for t in tables])}."
+                paths = text.some([file.path for file in tables])
+                hint = f" To use a table, give that file as DATA: {paths}."
             raise BadInput(f"{source.name} holds no images (such as .jpg, .png or .tif).{hint}")
         if table:
             from clfq.data.labels import LabelsFile

@@ -1,4 +1,4 @@
-"""MODEL as users write it, a job, a name in the registry or an MLflow URI, and what it stands for."""
+"""What MODEL stands for: a job, a name in the registry, or an MLflow URI."""
 
 import re
 from collections.abc import Iterator

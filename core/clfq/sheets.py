@@ -115,7 +115,7 @@ class TrainingRows:
         self, table: Table, spec: PreprocessSpec, settings: Settings, reporter: Reporter
     ) -> None:
         self._spec, self._reporter = spec, reporter
-        self._ignored = self._columns_to_ignore(table)
+        self.ignored = self._columns_to_ignore(table)
         blocks, sheet = self._read(table)
         self._files = [
             _Read(table, blocks, rows.Labelled(table.name, sheet, self._parts(table, sheet)), None)
@@ -123,7 +123,8 @@ class TrainingRows:
         self.classes = self._checked_classes()
         for split, name in (("val", spec.val_data), ("test", spec.test_data)):
             self._files += [self._held_out(open_table(name, spec, settings), split)] if name else []
-        self.pool = rows.pool([file.labelled for file in self._files])
+        self.labelled = [file.labelled for file in self._files]
+        self.pool = rows.pool(self.labelled)
         self.pool.shares(spec.split)
 
         parts = ", ".join(
@@ -161,17 +162,17 @@ class TrainingRows:
         spec = self._spec
         label = spec.label and table.column("--label", spec.label)
         group = spec.group_by and table.column("--group-by", spec.group_by)
-        if label and label in (group, *self._ignored):
+        if label and label in (group, *self.ignored):
             raise BadInput(f"{label} is the label, so it cannot go with --ignore or --group-by.")
-        taken = [label, group, *self._ignored]
+        taken = [label, group, *self.ignored]
         split = roles.given_splits(table.name, sheet, taken)[0]
         others = [name for name in table.names if name not in (split, *taken)]
         label = label or roles.label_column(table.name, sheet, others)
         if holds := roles.why_no_label(sheet.cells[label]):
-            ending = "That is regression, which clfq does not do: turn them into a few classes first, or choose"
+            regression = "That is regression, which clfq does not do: bin them into classes first. "
             raise BadInput(
                 f"Column {label} of {table.name} holds {holds}. "
-                f"{ending if holds == 'measurements' else 'Choose'} the label with --label."
+                f"{regression * (holds == 'measurements')}--label chooses another column."
             )
         found = {"label": label, "group": group, "split": split}
         return {role: title for role, title in found.items() if title}
@@ -180,9 +181,10 @@ class TrainingRows:
         file = self._files[0].labelled
         classes = file.classes()
         if len(classes) < 2:
+            found = f"only the class {classes[0]}" if classes else "no labels"
             raise BadInput(
-                f"Column {file.parts['label']} of {file.name} has {text.count(len(classes), 'class')}"
-                f"{f' ({classes[0]})' if classes else ''}; a classifier needs two or more."
+                f"Column {file.parts['label']} of {file.name} has {found}; a classifier needs two "
+                "classes or more."
             )
         layout.check_classes(classes)
         return classes
@@ -206,7 +208,7 @@ class TrainingRows:
     def describe(self) -> list[str]:
         """What a worker will make of the columns."""
         main = self._files[0]
-        columns = rows.kinds(main.labelled, self._ignored)
+        columns = rows.kinds(main.labelled, self.ignored)
         groups = {kind: [c.name for c in columns if c.kind == kind] for kind in names.FEATURES}
         used = [f"As {kind}: {text.some(found, 20)}." for kind, found in groups.items() if found]
         return [*used, *rows.left_out(columns), *self.notes]
@@ -218,9 +220,7 @@ class TrainingRows:
             )
             for f in self._files
         ]
-        manifest = TableManifest(
-            files=files, ignored=self._ignored, how=self._how, notes=self.notes
-        )
+        manifest = TableManifest(files=files, ignored=self.ignored, how=self._how, notes=self.notes)
         return store.put(manifest.dump()), []
 
 

@@ -12,7 +12,7 @@ from clfq.cluster.home import LOOPBACK
 from clfq.cluster.join import Cluster
 from clfq.errors import BadInput
 from clfq.jobs.ledger import Draft
-from clfq.jobs.record import DATASET, LISTING, SPLIT_FROM, WEIGHTS, Record
+from clfq.jobs.record import DATASET, LISTING, SPLIT_FROM, WEIGHTS, Record, Shard
 from clfq.jobs.steps import steps
 from clfq.listing import Images, Lacks, is_file_of_rows
 from clfq.ml import auto
@@ -190,7 +190,7 @@ class Submission:
             spec = spec.model_copy(update={"model": self._model.name})
         elif isinstance(spec, TrainSpec) and self._noun == "image":
             inputs |= self._weights(spec, store)
-        shards = []
+        shards: list[Shard] = []
         if self._data:
             inputs[LISTING], shards = self._data.put(store)
         plan = steps(spec, self._noun)
@@ -199,7 +199,7 @@ class Submission:
         )
 
     def _weights(self, spec: TrainSpec, store: Store) -> Mapping[str, str]:
-        """Workers on other machines may not reach the model hub, so they are offered its weights."""
+        """Other machines' workers may not reach the model hub, so they are offered its weights."""
         if self._own_weights:
             return {WEIGHTS: store.put(self._own_weights)}
         config = self._cluster.stack.config() if self._cluster.stack else None

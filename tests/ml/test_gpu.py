@@ -3,15 +3,15 @@
 import numpy as np
 import pytest
 import torch
-from clfq.ml.fitting import Fitting
-from clfq.ml.plan import for_backbone
 from PIL import Image
 
 from clfq.ml import checkpoint
-from clfq.ml.bundle import Bundle, build
 from clfq.ml.images import backbones
+from clfq.ml.images.bundle import ImageBundle, build
 from clfq.ml.images.decode import Decoding
+from clfq.ml.images.fitting import Fitting
 from clfq.ml.images.heatmaps import heatmaps
+from clfq.ml.images.plan import for_backbone
 from support.pictures import encoded
 from support.training import arrows, examples, trained, trainer_for
 
@@ -28,10 +28,12 @@ def on_gpu(side=16, images=200):
 def test_a_model_trained_on_the_gpu_learns_and_predicts_alike_on_the_cpu():
     fitting, trainer, fitted = trained(on_gpu(), epochs=12)
     assert fitted.scores["test"].summary()["accuracy"] > 0.97
-    bundle = Bundle(["left", "right"], Decoding(16), fitting.plan.architecture, trainer.network)
+    bundle = ImageBundle(
+        ["left", "right"], Decoding(16), fitting.plan.architecture, trainer.network
+    )
 
     files = [encoded(Image.fromarray(image)) for image in arrows(50, 9)[0]]
-    on_cpu = Bundle.load(bundle.dump(), torch.device("cpu")).predict(files)
+    on_cpu = ImageBundle.load(bundle.dump(), torch.device("cpu")).predict(files)
     assert np.allclose(bundle.predict(files).probabilities, on_cpu.probabilities, atol=1e-4)
 
 

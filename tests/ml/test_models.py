@@ -6,19 +6,19 @@ import numpy as np
 import pytest
 import timm
 import torch
-from clfq.ml.plan import for_layers
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 from torchvision import models
 
 from clfq.ml import BadInput, calibrate
-from clfq.ml.bundle import build
 from clfq.ml.images import backbones
 from clfq.ml.images.augment import PRESETS, Augment
+from clfq.ml.images.bundle import build
 from clfq.ml.images.heatmaps import heatmaps
+from clfq.ml.images.plan import for_layers
 from clfq.ml.scores import Scores
-from clfq.reports.training import TrainingReport
+from clfq.reports.training import Evidence, Report
 from clfq.specs import TrainSpec
 from support.training import arrows, examples, trained
 
@@ -191,7 +191,9 @@ def test_the_report_stays_small_with_many_classes():
     labels, probabilities = np.arange(1000) % 199, random.dirichlet(np.ones(200), 1000)
     curves = [{"train/loss": 1.0, "train/accuracy": 0.5}]
     scores = Scores(labels, probabilities.argmax(1), probabilities)
-    files = TrainingReport("job", "cnn", classes, curves, 1, "test", scores, [], [], []).files()
+    files = Report(
+        "job", "cnn", "image", classes, scores, "test", [], Evidence([]), curves, 1
+    ).files()
     assert len(files["report.html"]) < 200_000
     assert b"The other 175 classes" in files["report.html"]
     assert not any(b"<class" in content for content in files.values())

@@ -7,8 +7,8 @@ import torch
 
 from clfq.ml import BadInput, checkpoint
 from clfq.ml.answers import Calibration
-from clfq.ml.bundle import Bundle
 from clfq.ml.calibrate import best_temperature
+from clfq.ml.images.bundle import ImageBundle
 from clfq.ml.images.decode import Decoding
 from support.pictures import encoded
 from support.training import arrows, examples, trained, trainer_for
@@ -106,9 +106,11 @@ def test_a_bundle_comes_back_whole_and_marks_unreadable_inputs():
     trainer = trainer_for({"train": examples(pixels, labels)}, epochs=1)
     trainer.run()
     architecture = {"name": "cnn", "stride": 1, "widths": [16, 32, 64], "mirror": True}
-    bundle = Bundle(["猫", "=b"], Decoding(16), architecture, trainer.network, Calibration(0.5))
+    bundle = ImageBundle(
+        ["猫", "=b"], Decoding(16), architecture, trainer.network, Calibration(0.5)
+    )
     files = [encoded(Image.fromarray(pixels[0])), b"<html>"]
-    loaded = Bundle.load(bundle.dump(), CPU)
+    loaded = ImageBundle.load(bundle.dump(), CPU)
     found = loaded.predict(files)
     assert loaded.classes == ["猫", "=b"]
     assert found.errors == [None, "not an image"]
@@ -117,12 +119,12 @@ def test_a_bundle_comes_back_whole_and_marks_unreadable_inputs():
 
     newer = bundle.dump()["bundle.json"].replace(b'"format": 1', b'"format": 2')
     with pytest.raises(BadInput, match="format version 2"):
-        Bundle.load({"bundle.json": newer}, CPU)
+        ImageBundle.load({"bundle.json": newer}, CPU)
 
 
 def test_ml_imports_nothing_else_of_clfq():
     code = (
-        "import sys, clfq.ml.fitting, clfq.ml.bundle, clfq.ml.checkpoint;"
+        "import sys, clfq.ml.images.fitting, clfq.ml.tables.fitting, clfq.ml.portable;"
         "print([m for m in sys.modules if m.split('.')[0] in ('redis', 'pydantic', 'mlflow') "
         "or m.startswith('clfq.') and not m.startswith('clfq.ml')])"
     )

@@ -2,11 +2,11 @@
 
 import numpy as np
 import torch
-from clfq.ml.fitting import Fitting
-from clfq.ml.plan import for_cnn
 
-from clfq.ml.bundle import build
 from clfq.ml.examples import Examples
+from clfq.ml.images.bundle import build
+from clfq.ml.images.fitting import Fitting
+from clfq.ml.images.plan import for_cnn
 from clfq.ml.rows import Rows
 
 

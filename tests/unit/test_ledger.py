@@ -16,7 +16,7 @@ from hypothesis.stateful import (
 
 from clfq import BadInput, keys
 from clfq.jobs.ledger import Declined, Draft, Ledger
-from clfq.jobs.record import Failure, Outcome, Shard, Step
+from clfq.jobs.record import SEARCH, Failure, Outcome, Shard, Step
 from clfq.jobs.roster import Roster, Worker, why_waiting
 from clfq.specs import TrainSpec
 
@@ -67,7 +67,7 @@ def test_a_repeated_message_finds_nothing_to_claim(desk):
 
 def test_a_repeated_submit_makes_one_job(desk):
     draft = Draft("same", "ml", TrainSpec(data="photos"), [Step("train")])
-    assert desk.ledger.submit(draft) == desk.ledger.submit(draft) == desk.ledger.last_id() == 1
+    assert desk.ledger.submit(draft) == desk.ledger.submit(draft) == desk.ledger.latest(1)[0] == 1
 
 
 def test_only_the_current_attempt_can_write(desk):
@@ -111,7 +111,7 @@ def test_leases_get_a_full_term_after_an_outage(desk):
     desk.submit()
     claim = desk.claim()
     desk.redis.zadd(keys.LEASES, {claim.unit: 0})
-    desk.redis.set(keys.LAST_SWEEP, 0)
+    desk.redis.set(keys.LAST_PATROL, 0)
     desk.ledger.patrol()
     desk.ledger.patrol()
     assert desk.ledger.renew(claim)
@@ -226,11 +226,11 @@ def test_no_order_of_faults_loses_a_job_or_commits_a_unit_twice(redis):
             self.desk.join("w")
 
         def jobs(self):
-            return self.ledger.jobs(range(1, self.ledger.last_id() + 1))
+            return self.ledger.jobs(self.ledger.latest(None))
 
         @rule(shards=st.integers(1, 4), follows=st.booleans())
         def submit(self, shards, follows):
-            after = [last] if follows and (last := self.ledger.last_id()) else []
+            after = self.ledger.latest(1) if follows else []
             self.desk.submit([Step("predict", sharded=True), Step("merge")], shards, after=after)
 
         @precondition(lambda self: self.desk.sent)
@@ -255,10 +255,10 @@ def test_no_order_of_faults_loses_a_job_or_commits_a_unit_twice(redis):
             else:
                 self.desk.expire(claim)
 
-        @precondition(lambda self: self.ledger.last_id())
+        @precondition(lambda self: self.ledger.latest(1))
         @rule(data=st.data(), verb=st.sampled_from(["cancel", "retry"]))
         def user_acts(self, data, verb):
-            getattr(self.ledger, verb)(data.draw(st.integers(1, self.ledger.last_id())), "ml")
+            getattr(self.ledger, verb)(data.draw(st.integers(1, self.ledger.latest(1)[0])), "ml")
 
         def commit(self, claim):
             if self.ledger.commit(claim, Outcome()):
@@ -286,3 +286,54 @@ def test_no_order_of_faults_loses_a_job_or_commits_a_unit_twice(redis):
             assert all(j.progress.done == j.progress.total for j in self.jobs())
 
     run_state_machine_as_test(Faults, settings=settings(max_examples=40, stateful_step_count=40))
+
+
+def searching(desk):
+    """A sweep whose first look has made two trials."""
+    sweep = desk.submit([SEARCH, Step("crown")])
+    trial = Draft("", "ml", TrainSpec.parse(data="job:1"), [Step("train")], sweep=sweep)
+    fields = [trial._replace(uid=uuid.uuid4().hex).fields() for _ in range(2)]
+    assert desk.ledger.commit(desk.claim(), Outcome(trials=fields))
+    assert desk.ledger.job(sweep).trials == [2, 3]
+    return sweep
+
+
+def test_a_sweep_holds_no_slot_and_misses_no_trials_end(desk):
+    sweep = searching(desk)
+    first, second = desk.claim(), desk.claim()
+    assert not desk.sent and not desk.ledger.job(sweep).running_units
+    desk.ledger.commit(first, Outcome())
+    look = desk.claim()
+    desk.ledger.fail(
+        second, Failure(cause="bad_input", message="no")
+    )  # while that look is under way
+    assert not desk.sent
+    desk.ledger.commit(look, Outcome(trials=[]))
+    desk.ledger.commit(desk.claim(), Outcome())
+    assert desk.claim().step.name == "crown"
+
+
+def test_a_sweep_looks_again_when_a_worker_joins(desk):
+    searching(desk)
+    desk.sent.clear()
+    desk.ledger.patrol()
+    assert not desk.sent
+    desk.join("new")
+    desk.ledger.patrol()
+    assert desk.claim().step == SEARCH
+
+
+def test_cancel_and_retry_reach_a_sweeps_trials(desk):
+    sweep = searching(desk)
+    desk.ledger.commit(desk.claim(), Outcome())
+    assert not desk.ledger.collect(2, dry_run=False)
+    desk.ledger.cancel(sweep, "ml")
+    assert [job.state for job in desk.ledger.jobs([1, 2, 3])] == [
+        "cancelled",
+        "succeeded",
+        "cancelled",
+    ]
+    desk.ledger.retry(sweep, "ml")
+    assert [job.state for job in desk.ledger.jobs([1, 2, 3])] == ["queued", "succeeded", "queued"]
+    assert desk.ledger.latest(None, state=["queued"]) == [1, 3]
+    assert desk.ledger.latest(1, state=["queued", "succeeded"], user=["ml"]) == [3]

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from clfq import BadInput, Reporter
-from clfq.listing import Lister
+from clfq.listing import Images
 from clfq.settings import Settings
 from clfq.specs import PredictSpec, PreprocessSpec
 from clfq.store import archives
@@ -34,7 +34,7 @@ class Folder:
 
     def samples(self, data=None, spec=PreprocessSpec, **options):
         spec = spec.parse(data=str(data or self.root), **options)
-        return [s for part in Lister(spec, self.settings, Reporter()).parts() for s in part.samples]
+        return [s for part in Images(spec, self.settings, Reporter()).parts for s in part.samples]
 
     def read(self, data=None, **options):
         """Each path's label, with its given split, or else why it is set aside."""
@@ -106,7 +106,7 @@ def test_other_readings_and_ignored_files_are_noted(folder):
         note = list.append
 
     folder.make("b1/cat/1.jpg b1/dog/1.jpg b2/cat/1.jpg labels.csv b2/cat/2.jpg_large README")
-    Lister(PreprocessSpec.parse(data=str(folder.root)), folder.settings, said := Notes()).parts()
+    Images(PreprocessSpec.parse(data=str(folder.root)), folder.settings, said := Notes())
     for words in ("Ignored 1 file", "b1/cat, b1/dog count as one class", "from labels.csv"):
         assert words in " ".join(said)
 

@@ -34,7 +34,7 @@ from clfq.values import seconds
 )
 def test_a_wrong_option_is_named_with_its_fix(options, words):
     with pytest.raises(BadInput) as refusal:
-        TrainSpec.parse(data="photos", **options)
+        TrainSpec.parse(data="photos", **options).check("image")
     assert words in str(refusal.value)
 
 

@@ -1,4 +1,4 @@
-"""Successive halving: at set points of its training, a trial goes on only if it is among the best."""
+"""Successive halving: at set points of its training, a trial goes on only if among the best."""
 
 import math
 from collections.abc import Mapping, Sequence

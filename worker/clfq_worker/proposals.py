@@ -1,4 +1,4 @@
-"""What a sweep tries next: the next point of its grid, or what Optuna makes of the trials so far."""
+"""What a sweep tries next: a point of its grid, or what Optuna makes of the trials so far."""
 
 import random
 from collections.abc import Iterator, Sequence

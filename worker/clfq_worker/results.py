@@ -1,7 +1,7 @@
 """What a training commits, for images and for rows: its model, scores, report and recipe."""
 
 import platform
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import version
@@ -120,13 +120,14 @@ def _versions() -> dict[str, str]:
     }
 
 
-def _threshold_notes(trained: Trained, noun: str) -> list[str]:
-    return [
-        f"{trained.classes[label]} is predicted from a probability of {threshold:.3g}, which finds "
-        f"{val.per_class['recall'][label]:.1%} of its {text.count(val.support[label], f'val {noun}')}."
-        for label, threshold in trained.calibration.thresholds
-        for val in [trained.scores["val"]]
-    ]
+def _threshold_notes(trained: Trained, noun: str) -> Iterator[str]:
+    for label, threshold in trained.calibration.thresholds:
+        val = trained.scores["val"]
+        recall, size = val.per_class["recall"][label], text.count(val.support[label], f"val {noun}")
+        yield (
+            f"{trained.classes[label]} is predicted from a probability of {threshold:.3g}, which "
+            f"finds {recall:.1%} of its {size}."
+        )
 
 
 def _recipe(context: Context, settled: Mapping[str, Any]) -> bytes:
@@ -137,4 +138,4 @@ def _recipe(context: Context, settled: Mapping[str, Any]) -> bytes:
         if v is not None
     }
     command = f"clfq submit train job:{context.claim.job} --recipe {RECIPE}"
-    return f"# To repeat this run on its own data and split: {command}\n{tomli_w.dumps(options)}".encode()
+    return f"# To repeat this run: {command}\n{tomli_w.dumps(options)}".encode()

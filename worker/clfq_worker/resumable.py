@@ -21,12 +21,13 @@ L = TypeVar("L", bound=Learner)
 
 class Resumable(Generic[L]):
     def __init__(self, context: Context, make: Callable[[str], L], on_record: bool = True) -> None:
-        """`make` gives the learner of a stage. Only one that is `on_record` draws the job's curves."""
+        """`make` gives a stage's learner. Only one that is `on_record` draws the job's curves."""
         self._context, self._on_record = context, on_record
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
         self._committed = context.points(context.job.id)
         self.learner = self._resumed(make) or make("")
+        self._threads = torch.get_num_threads()
         self._saved_at = time.monotonic()
         self._epochs_logged = len(self.learner.position.curves)
         self._micro_batch = self.learner.recipe.batch_size
@@ -80,9 +81,7 @@ class Resumable(Generic[L]):
             self._writing = self._save()
 
     def snapshot(self) -> dict[str, torch.Tensor]:
-        return checkpoint.snapshot(
-            self.learner, threads=torch.get_num_threads(), stage=self.learner.stage
-        )
+        return checkpoint.snapshot(self.learner, threads=self._threads, stage=self.learner.stage)
 
     def _save(self) -> Future[None]:
         """Copy the state now, and write it while training goes on."""

@@ -1,4 +1,4 @@
-"""Dealing examples into splits: stratified, and never parting a group. For images and rows alike."""
+"""Dealing examples into splits: stratified, and never parting a group."""
 
 from collections.abc import Iterator, Mapping
 

@@ -137,7 +137,8 @@ def check_overlap(name: str, labels: Collection[str], classes: Collection[str]) 
     if not any(map(class_finder(classes), labels)):
         theirs = f"Its labels are: {text.some(labels, 8)}" if labels else "It has no labels"
         raise BadInput(
-            f"The labels of {name} match no class. {theirs}\nThe classes are: {text.some(classes, 8)}"
+            f"The labels of {name} match no class. {theirs}\n"
+            f"The classes are: {text.some(classes, 8)}"
         )
 
 

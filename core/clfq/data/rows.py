@@ -178,8 +178,8 @@ def divide(
     groups[usable] = _groups(
         contents[usable], np.concatenate(list(map(_keys, files)))[usable], seed
     )
-    facts = (fact[usable] for fact in (labels, groups, given, before))
-    splits[usable] = deal(*facts, shares=pool(files).shares(split))
+    shares = pool(files).shares(split)
+    splits[usable] = deal(labels[usable], groups[usable], given[usable], before[usable], shares)
     kept = int(np.sum((before != OPEN) & usable & (splits != UNUSED))) if earlier else None
     return Rows(labels, identities, contents, groups, splits, errors, natural, kept)
 

@@ -1,11 +1,14 @@
 """The steps of each kind of job. A worker has a module for each, of the same name."""
 
+from typing import Any
+
 from clfq.jobs.record import PUBLISH, SEARCH, Step
 from clfq.specs import Spec, TrainSpec
 
 
 def steps(spec: Spec, noun: str) -> list[Step]:
-    device, images = getattr(spec, "device", "cpu"), noun == "image"
+    device: Any = getattr(spec, "device", "cpu")
+    images = noun == "image"
     if images:
         # The plan suits the device, so it is made where the training will run.
         decode = [Step("decode", sharded=True), Step("scale"), Step("rescale", sharded=True)]

@@ -13,7 +13,7 @@ Floats = NDArray[np.float32]
 @dataclass(frozen=True)
 class Calibration:
     temperature: float = 1.0
-    # Added to the logits of a network that trained on evened classes, to bring back how rare each is.
+    # Added to the logits of a network that trained on evened classes, to restore their rarity.
     prior: list[float] = field(default_factory=list)
     # Taken from the log of each probability before the likeliest is picked, to find rare classes.
     rarity: list[float] = field(default_factory=list)

@@ -1,11 +1,42 @@
 """What the hardware is good at, and how it says that it is full."""
 
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
 import torch
 
 
 def chosen(device: torch.device | str | None) -> torch.device:
     """The GPU, if there is one and nothing else is asked for."""
     return torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+
+
+def in_threads(work: Callable[[int], None], count: int, threads: int) -> None:
+    """Call `work` with each number below `count`. torch uses only the thread that calls it."""
+    numbers = iter(range(count))
+
+    def worker(_: int) -> None:
+        torch.set_num_threads(1)
+        for number in numbers:
+            work(number)
+
+    with one_thread():
+        if min(threads, count) <= 1:
+            return worker(0)
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(worker, range(min(threads, count))))
+    return None
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def fast_dtype(device: torch.device) -> torch.dtype:

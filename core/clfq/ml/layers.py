@@ -56,7 +56,8 @@ class Layers(nn.Module):
                 found = "x".join(map(str, probe.shape[1:]))
                 cause = f" at --size {shape[-1]}" if shape[1:] else " numbers from a table"
                 raise BadInput(
-                    f"Layer {number} ({layer['type']}) cannot take its input, which is {found}{cause}."
+                    f"Layer {number} ({layer['type']}) cannot take its input, which is "
+                    f"{found}{cause}."
                 ) from error
             # Pooling before a ReLU gives the same numbers for a quarter of the work.
             swap = layer["type"] == "maxpool" and modules and isinstance(modules[-1], nn.ReLU)

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from . import inference
-from .devices import fast_dtype, is_out_of_memory
+from .devices import fast_dtype, is_out_of_memory, one_thread
 from .examples import Examples
 from .learner import Learner
 from .recipe import Recipe
@@ -42,6 +43,13 @@ class Trainer(Learner):
         self.belief = torch.zeros(len(train.labels), 2, device=self._device)
 
     def run(self, pause: Callable[[], None] = lambda: None) -> None:
+        # Threads cost a small network more than they give, and far more on a busy machine.
+        work = self.recipe.batch_size * sum(weight.numel() for weight in self.network.parameters())
+        small = self._train.plain(torch.arange(1)).ndim == 2 and work < 30_000_000
+        with one_thread() if small else nullcontext():
+            self._run(pause)
+
+    def _run(self, pause: Callable[[], None]) -> None:
         at = self.position
         while not self._done():
             epoch = len(at.curves)

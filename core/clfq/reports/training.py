@@ -1,4 +1,4 @@
-"""The report of a training or an evaluation: how good the model is, where it goes wrong, and why."""
+"""The report on a model: how good the model is, where it goes wrong, and why."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence

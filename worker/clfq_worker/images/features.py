@@ -4,17 +4,22 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from clfq.data.manifest import Manifest
 from clfq.jobs.record import Shard
+from clfq.ml import inference, runtime
+from clfq.ml.devices import in_threads
 from clfq.ml.images.bundle import build
 from clfq.ml.images.plan import Plan
 from clfq.store.sources import fingerprint
 from clfq_worker.context import Context
 
 _built: dict[str, nn.Module] = {}  # the last network, kept for the job's next unit
+_traced: dict[str, runtime.Run | None] = {}
 
 
 class Trunk:
@@ -36,6 +41,26 @@ class Trunk:
             torch.manual_seed(self._context.job.spec["seed"])
             _built[key] = build(self._architecture, classes, self._context.device, weights)
         return _built.pop(key) if to_train else _built[key]
+
+    def embed(self, classes: int, pixels: NDArray[np.uint8]) -> torch.Tensor:
+        context, network = self._context, self.network(classes).eval()
+        if self._key not in _traced:
+            _traced.clear()
+            _traced[self._key] = runtime.for_pixels(network, network.features, pixels.shape[1])
+        if run := _traced[self._key]:
+            found: list[Any] = [None] * len(pixels)
+
+            def one(row: int) -> None:
+                context.tick()
+                found[row] = run(np.asarray(pixels[row : row + 1]))
+
+            in_threads(one, len(pixels), torch.get_num_threads())
+            return torch.from_numpy(np.concatenate(found))
+
+        def images(index: torch.Tensor) -> torch.Tensor:
+            return torch.from_numpy(pixels[index.numpy()]).to(context.device).permute(0, 3, 1, 2)
+
+        return inference.outputs(network.features, images, len(pixels), context.tick)
 
     def _recipe(self, pixels: str) -> str:
         return f"features:{self._key}:{pixels}"

@@ -43,7 +43,8 @@ class Predicted:
         ]
 
     def files(self, numbers: Sequence[int]) -> list[bytes]:
-        samples, found = [self.listing.samples[number] for number in numbers], {}
+        samples = [self.listing.samples[number] for number in numbers]
+        found: dict[tuple[int, int], bytes] = {}
         for pack in {sample.pack for sample in samples}:
             rows = [sample.row for sample in samples if sample.pack == pack]
             files = self._context.pack_files(self.listing.packs[pack][0], rows)

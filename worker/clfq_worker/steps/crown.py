@@ -17,7 +17,7 @@ def run(context: Context) -> Outcome:
     context.job = winner.model_copy(
         update={"sweep": None, "checkpoint": winner.files[FINAL], "spec": spec}
     )
-    outcome = (train if sweep.noun == "image" else fit).run(context)
+    outcome = (train.run if sweep.noun == "image" else fit.run)(context)
 
     options = {name: winner.spec[name] for name in sweep.spec["tries"]}
     result = {k: v for k, v in (outcome.result or {}).items() if k not in ("run_id", "model_uri")}

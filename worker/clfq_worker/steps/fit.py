@@ -24,7 +24,7 @@ from clfq_worker.tables.files import Dataset
 def run(context: Context) -> Outcome:
     spec, dataset = context.job.spec, Dataset(context)
     fitting, classes = dataset.fitting, dataset.manifest.classes
-    validated = fitting.splits["val"].labels if "val" in fitting.splits else []
+    validated = dataset.arrays.get("val/labels", np.zeros(0, int))
     results.check_validation(context, {classes[label] for label in np.unique(validated)})
 
     def make(_: str) -> Learner:
@@ -87,7 +87,7 @@ def run(context: Context) -> Outcome:
 
 def _title(learner: Learner, share: float, model: str) -> str:
     if not isinstance(learner, Boosting):
-        return f"{'layers' if model == 'layers' else 'mlp'}, {text.count(learner.recipe.epochs, 'epoch')}"
+        return f"{model.replace('auto', 'mlp')}, {text.count(learner.recipe.epochs, 'epoch')}"
     folds = f" in each of {learner.folds} folds" * (learner.folds > 1)
     trees = f"gbdt, {ROUNDS * learner.position.best_epoch:,} rounds{folds}"
     if share == 1:

@@ -68,11 +68,12 @@ def run(context: Context) -> Outcome:
     ]
     if validated := int(np.sum(validated_on & ~trained_on)):
         notes.append(
-            f"{validated:,} of the scored {job.noun}s were its validation set, so the scores run a little high."
+            f"{validated:,} of the scored {job.noun}s were its validation set, so the scores run "
+            "a little high."
         )
     if not seen:
         notes.append(
-            "Identical rows are common in this kind of table, so any that it was trained on are scored too."
+            "Identical rows are natural in this table, so any that it trained on are scored too."
         )
     notes += found.notes
 
@@ -119,9 +120,8 @@ def _rows(context: Context) -> Gathered:
         part["labels"] = np.array([*output["labels"], None], object)[part["labels"]]
     whole = {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
     lines, unread = whole.pop("lines"), [example for o in outputs for example in o["unread"]][:3]
-    notes = [
-        f"Could not read {text.count(int(np.sum(~whole['readable'])), 'row')}, such as {text.some(unread)}."
-    ]
+    failed = int(np.sum(~whole["readable"]))
+    notes = [f"Could not read {text.count(failed, 'row')}, such as {text.some(unread)}."]
     return Gathered(
         **whole,
         notes=[*notes * bool(unread), *files.unseen_notes(outputs), *files.listing(context).notes],

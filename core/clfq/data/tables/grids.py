@@ -90,8 +90,8 @@ def _filled(rows: Iterable[Row]) -> Iterator[Row]:
 class Delimited(Grid):
     def __init__(self, name: str, opener: Opener) -> None:
         self._name, self._opener = name, opener
-        with opener() as file:
-            start = file.read(_CHARACTERS_AT_ONCE)
+        with opener() as raw:
+            start = raw.read(_CHARACTERS_AT_ONCE)
         found = chardet.detect(start, max_bytes=len(start) or 1)["encoding"]
         if not found:
             raise UnreadableTable(f"{name} is not delimited text, a workbook or Parquet.")
@@ -149,7 +149,7 @@ class Delimited(Grid):
         with self._open() as file:
             for _ in range(start - 1):
                 file.readline()
-            while chunk := file.read(_CHARACTERS_AT_ONCE) + file.readline(_CHARACTERS_AT_ONCE):
+            while chunk := file.read(_CHARACTERS_AT_ONCE) + file.readline():
                 count = chunk.count("\n") + (not chunk.endswith("\n"))
                 if (columns := self._quickly(chunk, names)) is not None:
                     yield _block(columns, names, np.arange(len(columns[0])) + start)
@@ -225,7 +225,8 @@ class Workbook(Grid):
         filled = [title for title, sheet in sheets.items() if sheet.height > 1 and sheet.width > 1]
         if len(filled) > 1:
             raise BadInput(
-                f"{name} has several sheets of data. Choose one with --sheet: {text.some(filled, 12)}."
+                f"{name} has several sheets of data. Choose one with --sheet: "
+                f"{text.some(filled, 12)}."
             )
         title = max(filled or titles, key=lambda title: sheets[title].height)
         rows = enumerate(sheets[title].to_python(skip_empty_area=False), 1)

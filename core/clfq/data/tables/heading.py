@@ -75,6 +75,11 @@ def _counts_columns(row: Sequence[str]) -> bool:
     return only and len(numbers) >= 4 and all(b == a + 1 for a, b in pairwise(numbers))
 
 
+def _are_units(row: Sequence[str], votes: Sequence[float]) -> bool:
+    bracketed = all(key[:1] in "([-" and shape(key) != "value" for key in row if key)
+    return max(votes) <= 0 and (-1 in votes or (bracketed and any(row)))
+
+
 def find(name: str, head: Sequence[Row], has_header: bool | None) -> Heading:
     widths = Counter(len(row.cells) for row in head[len(head) // 2 :])
     width = max(widths, key=lambda width: (width > 1, widths[width], width))
@@ -89,13 +94,15 @@ def find(name: str, head: Sequence[Row], has_header: bool | None) -> Heading:
     if has_header is None and not above:
         named = any(LABEL_NAME.fullmatch(key) or key == "id" for key in rows[first])
         has_header = named and min(votes[first]) < 0
-        if not has_header and min(votes[first]) < 0 and len(rows) >= 20:
+        measured = any(re.fullmatch(r"-?[0-9]*[.,][0-9]+", key) for key in rows[first])
+        if not (has_header or measured) and min(votes[first]) < 0 and len(rows) >= 20:
             raise BadInput(
                 f"Line {head[first].line} of {name} could be a header or a row of data: "
                 f"{', '.join(head[first].cells[:8])}. Say which with --header or --no-header."
             )
     if has_header is False:
-        return Heading(None, head[wide[0]].line, width)
+        ends_with_separator = width > 1 and not any("".join(row.cells[width - 1 :]) for row in head)
+        return Heading(None, head[wide[0]].line, width - ends_with_separator)
 
     def merit(n: int) -> tuple[float, ...]:
         units = sum(key[:1] in "([" for key in rows[n] if key)
@@ -104,8 +111,8 @@ def find(name: str, head: Sequence[Row], has_header: bool | None) -> Heading:
 
     header = max(above or wide[:1], key=merit)
     start = header + 1
-    if start in votes and start < len(rows) - 1 and max(votes[start]) <= 0 and -1 in votes[start]:
-        start += 1  # a row of units
+    if start in votes and start < len(rows) - 1 and _are_units(rows[start], votes[start]):
+        start += 1
     last = max(n for n, cell in enumerate(head[header].cells, 1) if cell.strip())
     line = head[start].line if start < len(head) else head[-1].line + 10**6
     return Heading(head[header], line, max(last, width if start < len(head) else 0))

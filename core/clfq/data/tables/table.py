@@ -12,11 +12,11 @@ import pyarrow.compute as pc
 from clfq import text
 from clfq.data.tables import MAX_COLUMNS, UnreadableTable, grids, heading, pick
 from clfq.errors import BadInput
-from clfq.ml.tables.cells import as_text
+from clfq.ml.tables.cells import as_text, whole_numbers
 from clfq.ml.tables.names import unnamed
 from clfq.ml.tables.spelling import folded
 
-_RULE = re.compile(r"[-=_*:+]{3,}")
+_RULE = re.compile(r"[-=_*:+`~]{3,}")
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum|average")
 
 
@@ -82,10 +82,10 @@ class Table:
         first, *_, last = block.column(0), block.column(len(self.names) - 1)
         header = list(map(folded, self._header))
         again = f"|\\Q{self._header[0].strip()}\\E" if header and "\\" not in header[0] else ""
-        starts = rf"(?i)^[\s\x{{feff}}]*(|[-=_*:+]{{3,}}|#.*{again})\s*$"
+        starts = rf"(?i)^[\s\x{{feff}}]*(|[-=_*:+`~]{{3,}}|#.*{again})\s*$"
         suspects = pc.indices_nonzero(pc.match_substring_regex(first, starts)).to_pylist()
         if len(self.names) > 2:  # a remark fills only the first cell
-            blank = [np.from_dlpack(pc.binary_length(c).combine_chunks()) for c in (block[1], last)]
+            blank = [whole_numbers(pc.binary_length(c)) for c in (block[1], last)]
             suspects += np.flatnonzero(blank[0] + blank[1] == 0).tolist()
 
         strays = []

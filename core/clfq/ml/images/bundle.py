@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -9,17 +10,19 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from .. import BUNDLE_WEIGHTS, checkpoint, devices, inference
+from .. import BUNDLE_WEIGHTS, checkpoint, devices, inference, runtime
 from ..answers import Calibration
 from ..bundle import Predictions, dump_config, read_config
 from ..layers import Layers
+from . import decode
 from .cnn import Cnn
-from .decode import Decoding, decode_all
+from .decode import Decoding, Pixels
 from .transfer import Transfer
 
 _NETWORKS: dict[str, type[nn.Module]] = {"cnn": Cnn, "layers": Layers, "transfer": Transfer}
-_LIBRARIES = ("imagecodecs", "pi-heif", "pillow", "tifffile", "torch")
+_LIBRARIES = ("imagecodecs", "onnx", "onnxruntime", "pi-heif", "pillow", "tifffile", "torch")
 _PIXELS_AT_ONCE = 2**25
+_WORTH_TRACING = 64  # images
 
 
 def build(
@@ -43,6 +46,7 @@ class ImageBundle:
     architecture: dict[str, Any]
     network: nn.Module
     calibration: Calibration = field(default_factory=Calibration)
+    _asked: int = 0
 
     @classmethod
     def load(cls, files: Mapping[str, bytes], device: torch.device | str | None) -> Self:
@@ -68,17 +72,29 @@ class ImageBundle:
         frame: int | str | None = None,
     ) -> Predictions:
         """From image files' bytes to probabilities."""
-        found = Predictions(np.full((len(files), len(self.classes)), np.nan, np.float32), [])
-        device = next(self.network.parameters()).device
-        step = max(1, _PIXELS_AT_ONCE // self.decoding.size**2)
-        for start in range(0, len(files), step):
-            part = files[start : start + step]
-            decoded = decode_all(part, self.decoding.at_frame(frame), torch.get_num_threads(), tick)
-            images = torch.from_numpy(decoded.pixels).to(device).permute(0, 3, 1, 2)
-            logits = inference.outputs(self.network, images.__getitem__, len(part), tick)
-            found.probabilities[start : start + step] = self.calibration.probabilities(
-                logits.numpy()
-            )
-            found.errors.extend(decoded.errors)
-        found.probabilities[[error is not None for error in found.errors]] = np.nan
-        return found
+        how, threads = self.decoding.at_frame(frame), torch.get_num_threads()
+        logits = np.zeros((len(files), len(self.classes)), np.float32)
+        self._asked += len(files)
+        if self._asked >= _WORTH_TRACING and (run := self._quick):
+
+            def use(row: int, _: object, pixels: Pixels) -> None:
+                logits[row] = run(pixels[None])[0]
+
+            errors = decode.each(files, how, use, threads, tick)
+        else:
+            errors, device = [], next(self.network.parameters()).device
+            step = max(1, _PIXELS_AT_ONCE // how.size**2)
+            for start in range(0, len(files), step):
+                decoded = decode.decode_all(files[start : start + step], how, threads, tick)
+                images = torch.from_numpy(decoded.pixels).to(device).permute(0, 3, 1, 2)
+                logits[start : start + step] = inference.outputs(
+                    self.network, images.__getitem__, len(images), tick
+                )
+                errors += decoded.errors
+        probabilities = self.calibration.probabilities(logits)
+        probabilities[[error is not None for error in errors]] = np.nan
+        return Predictions(probabilities, errors)
+
+    @cached_property
+    def _quick(self) -> runtime.Run | None:
+        return runtime.for_pixels(self.network, self.network, self.decoding.size)

@@ -70,7 +70,7 @@ class Cnn(nn.Module):
 
     def forward(self, images: Tensor, mirrored: Tensor | None = None) -> Tensor:
         if mirrored is None:
-            mirrored = torch.zeros(len(images), device=images.device)
+            mirrored = torch.zeros(images.shape[0], device=images.device)
             if self._mirror:
                 return (self(images, mirrored) + self(images.flip(3), mirrored + 1)) / 2  # type: ignore[no-any-return]
         images = ((images - self.mean) / self.deviation).contiguous(

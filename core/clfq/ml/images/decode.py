@@ -3,7 +3,6 @@
 import math
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -13,18 +12,12 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from .. import BadInput
+from ..devices import in_threads
 from . import duplicates, formats
 from .formats import Levels, Picture
 
 VERSION = 1  # raise it when the pixels would change: cached ones are keyed by it
 
-_FILTERS = {
-    "nearest": Image.Resampling.NEAREST,
-    "area": Image.Resampling.BOX,
-    "bilinear": Image.Resampling.BILINEAR,
-    "bicubic": Image.Resampling.BICUBIC,
-    "lanczos": Image.Resampling.LANCZOS,
-}
 _HUGE_PIXELS = 30_000_000
 _one_huge_image = threading.Lock()
 
@@ -70,7 +63,7 @@ def scales(shape: tuple[float, float], how: Decoding) -> tuple[float, float]:
     return (x, y) if how.enlarge else (min(x, 1), min(y, 1))
 
 
-def _fitted(picture: Picture, how: Decoding) -> Image.Image:
+def _fitted(picture: Picture, how: Decoding) -> Pixels:
     left, top, right, bottom = picture.box
     x, y = scales(picture.shape, how)
     wanted = picture.shape[0] * x, picture.shape[1] * y
@@ -78,11 +71,11 @@ def _fitted(picture: Picture, how: Decoding) -> Image.Image:
     cut_x = (right - left) * max(0, 1 - how.size / wanted[0]) / 2
     cut_y = (bottom - top) * max(0, 1 - how.size / wanted[1]) / 2
     box = (left + cut_x, top + cut_y, right - cut_x, bottom - cut_y)
-    image = picture.image.resize((width, height), _FILTERS[how.filter], box).convert("RGB")
-    if image.size == (how.size, how.size):
-        return image
-    white = Image.new("RGB", (how.size, how.size), "white")
-    white.paste(image, ((how.size - width) // 2, (how.size - height) // 2))
+    pixels = formats.resized(picture.image, (width, height), how.filter, box)
+    if (width, height) == (how.size, how.size):
+        return pixels
+    white = np.full((how.size, how.size, 3), 255, np.uint8)
+    white[(how.size - height) // 2 :, (how.size - width) // 2 :][:height, :width] = pixels
     return white
 
 
@@ -114,6 +107,33 @@ def _reason(error: Exception) -> str:
     return "the file is cut short" if "truncated" in str(error).lower() else f"damaged: {error}"
 
 
+def each(
+    files: Sequence[bytes],
+    how: Decoding,
+    use: Callable[[int, Picture, Pixels], None],
+    threads: int = 1,
+    tick: Callable[[], None] = lambda: None,
+) -> list[str | None]:
+    """Decode each file and `use` it, in one thread while it is in the cache. Returns the errors."""
+    errors: list[str | None] = [None] * len(files)
+
+    def one(row: int) -> None:
+        tick()
+        with _memory_turn(files[row], how):
+            try:
+                picture = _read(files[row], how)
+                pixels = _fitted(picture, how)
+            except (MemoryError, ImportError):
+                raise
+            except Exception as error:  # a damaged file makes a decoder raise almost anything
+                errors[row] = _reason(error)
+            else:
+                use(row, picture, pixels)
+
+    in_threads(one, len(files), threads)
+    return errors
+
+
 def decode_all(
     files: Sequence[bytes],
     how: Decoding,
@@ -126,31 +146,18 @@ def decode_all(
     found = Decoded(
         np.zeros((count, how.size, how.size, 3), np.uint8),
         np.zeros((count if thumbnails else 0, duplicates.LENGTH), np.uint8),
-        [None] * count,
+        [],
         [(0, 0)] * count,
         [None] * count,
     )
 
-    def one(row: int) -> None:
-        picture = _read(files[row], how)
-        found.pixels[row] = np.asarray(_fitted(picture, how))
-        found.shapes[row], found.extremes[row] = picture.shape, picture.extremes
+    def keep(row: int, picture: Picture, pixels: Pixels) -> None:
+        found.pixels[row], found.shapes[row], found.extremes[row] = (
+            pixels,
+            picture.shape,
+            picture.extremes,
+        )
         if thumbnails:
             found.thumbnails[row] = duplicates.thumbnail(picture)
 
-    rows = iter(range(count))
-
-    def work(_: int) -> None:
-        for row in rows:
-            tick()
-            try:
-                with _memory_turn(files[row], how):
-                    one(row)
-            except (MemoryError, ImportError):
-                raise
-            except Exception as error:  # a damaged file makes a decoder raise almost anything
-                found.errors[row] = _reason(error)
-
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(work, range(threads)))
-    return found
+    return found._replace(errors=each(files, how, keep, threads, tick))

@@ -7,8 +7,10 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageChops, UnidentifiedImageError
+from torch.nn import functional
 
 from .. import BadInput
 
@@ -25,6 +27,14 @@ _TURNS = {
     6: Image.Transpose.ROTATE_270,
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
+}
+
+_FILTERS = {
+    "nearest": Image.Resampling.NEAREST,
+    "area": Image.Resampling.BOX,
+    "bilinear": Image.Resampling.BILINEAR,
+    "bicubic": Image.Resampling.BICUBIC,
+    "lanczos": Image.Resampling.LANCZOS,
 }
 
 Box = tuple[float, float, float, float]
@@ -89,6 +99,20 @@ def read(
     shape = image.size
     drafted = image.draft(None, (least_side, least_side)) if least_side else None
     return _from_image(image, shape, drafted[1] if drafted else None)
+
+
+def resized(image: Image.Image, size: tuple[int, int], filter: str, box: Box) -> NDArray[np.uint8]:
+    """The part of an image in `box`, as RGB. torch has Pillow's bilinear filter, vectorised."""
+    # It cannot crop by a part of a pixel, and it needs a copy, which of a huge image is too much.
+    if filter != "bilinear" or max(box[:2]) >= 1 or image.width * image.height > 2**24:
+        return np.asarray(image.resize(size, _FILTERS[filter], box).convert("RGB"))
+    left, top, right, bottom = (round(edge) for edge in box)
+    whole = torch.frombuffer(bytearray(image.tobytes()), dtype=torch.uint8)
+    rows, columns = slice(top, max(bottom, top + 1)), slice(left, max(right, left + 1))
+    part = whole.view(1, image.height, image.width, -1)[:, rows, columns].permute(0, 3, 1, 2)
+    found = functional.interpolate(part, size[::-1], mode="bilinear", antialias=True)
+    pixels: NDArray[np.uint8] = found.numpy()[0].transpose(1, 2, 0)
+    return pixels if image.mode == "RGB" else pixels.repeat(3, 2)
 
 
 def _orientation(image: Image.Image) -> int:

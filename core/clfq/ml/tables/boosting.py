@@ -1,4 +1,4 @@
-"""Gradient-boosted trees with LightGBM. A small table is cross-validated, and its folds averaged."""
+"""Boosted trees with LightGBM. A small table is cross-validated, and its folds averaged."""
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,11 @@ def strings(values: Sequence[str]) -> pa.Array:
     encoded = [value.encode() for value in values]
     ends, data = np.cumsum([0, *map(len, encoded)], dtype=np.int32), b"".join(encoded)
     return pa.StringArray.from_buffers(len(values), pa.py_buffer(ends), pa.py_buffer(data))
+
+
+def whole_numbers(array: pa.Array) -> NDArray[Any]:
+    """Of an array with no nulls. Like `strings`, this spares an import of pandas."""
+    return np.from_dlpack(array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array)
 
 
 def plainly_typed(column: pa.Array) -> pa.Array:
@@ -56,7 +61,7 @@ class Readings(NamedTuple):
         both = np.array([pair or (None, None) for pair in parsed], np.float64).reshape(-1, 2)
         lacking = np.isnan(both)
         both = np.where(lacking, both[:, ::-1], both)
-        both[lacking.all(1) & [key not in spelling.MISSING for key in keys]] = np.inf
+        both[np.logical_and(lacking.all(1), [key not in spelling.MISSING for key in keys])] = np.inf
         return cls(both[index, 0], both[index, 1], int(lacking[:, 1].sum() - lacking[:, 0].sum()))
 
     @property
@@ -82,7 +87,7 @@ class Cells:
         """The values as written, and each cell's place among them."""
         encoded = as_text(self._column).dictionary_encode(null_encoding="encode").combine_chunks()
         values = [value or "" for value in encoded.dictionary.to_pylist()]
-        return values, np.from_dlpack(encoded.indices)
+        return values, whole_numbers(encoded.indices)
 
     @cached_property
     def keys(self) -> list[str]:
@@ -146,6 +151,11 @@ class Cells:
 
     @cached_property
     def dates(self) -> Readings:
+        if (days := self.plain) is not None:  # a spreadsheet's dates, once they lose their format
+            seconds = np.where(
+                (days < 367) | (days > 73_050), np.inf, np.round((days - 25_569) * 86400)
+            )
+            return Readings(seconds, seconds, 0)
         for kind in (pa.timestamp("us", "UTC"), pa.timestamp("us")):
             if pa.types.is_temporal(self._column.type) or pa.types.is_string(self._column.type):
                 with suppress(pa.ArrowException):
@@ -169,7 +179,7 @@ class Sheet:
 
     def numbers(self, name: str) -> NDArray[np.int64]:
         """A column of whole numbers that has no gaps."""
-        return np.asarray(self._table[name])
+        return whole_numbers(self._table[name])
 
     def only(self, rows: NDArray[np.bool_]) -> "Sheet":
         return Sheet(self._table.filter(rows), self.decimal, self.dates)

@@ -49,10 +49,7 @@ class Column:
 
     def values(self, cells: Cells, sheet: Sheet) -> Values:
         """Of a number or a date."""
-        if self.kind == "number":
-            readings = cells.numbers(self.unit or cells.unit)
-        else:
-            readings = cells.dates
+        readings = cells.numbers(self.unit or cells.unit) if self.kind == "number" else cells.dates
         first = readings.lead >= 0
         if (doubtful := readings.doubtful).any():
             settle = self._uses_point if self.kind == "number" else self._day_first
@@ -136,9 +133,10 @@ class Column:
                 cells.distinct[1]
             ]
         values = self.values(cells, sheet)
-        if self.kind == "number":  # as a spreadsheet or float32 would leave them
-            values = values.clip(-1e30, 1e30).astype(np.float32).astype(np.float64) + values * 0
-        return (np.nan_to_num(values, nan=1e300, posinf=1e300) + 0.0).view(np.uint64)
+        values = np.where(np.isfinite(values), values.clip(-1e30, 1e30), 1e31) + 0.0  # not -0.0
+        # A number is compared as a spreadsheet or float32 would leave it.
+        rounded = values.astype(np.float32) if self.kind == "number" else values
+        return rounded.astype(np.float64).view(np.uint64)
 
 
 def key_fingerprints(keys: list[str]) -> NDArray[np.uint64]:

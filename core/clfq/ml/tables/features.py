@@ -50,7 +50,7 @@ def encode(columns: Sequence[Column], sheet: Sheet, names: Mapping[str, str]) ->
     return found
 
 
-def mixed(*parts: Hashes | int) -> Hashes:
+def mixed(*parts: NDArray[np.integer] | int) -> Hashes:
     """One hash of several, by SplitMix64's finaliser."""
     total: Hashes = np.zeros(1, np.uint64)
     for part in parts:

@@ -69,16 +69,17 @@ class Fitting:
     def boosting(self) -> Boosting:
         small, train = self._rows < _SMALL, self.splits["train"]
         folds = min(5, len(np.unique(train.groups))) if small or "val" not in self.splits else 1
+        levels = features.levels(self.columns)
         parameters = {
-            "extra_trees": small,
-            "num_leaves": 31 if self._rows < 200_000 else 127,
+            "extra_trees": small,  # random thresholds overfit less
+            "num_leaves": 63 if small else int(np.clip(self._rows // 1000, 20, 255)),
             "min_data_in_leaf": int(np.clip(self._rows // 200, 1, 20)),
             "min_data_in_bin": 1 if small else 3,
-            "feature_fraction_bynode": 0.5,
-            "lambda_l2": 1.0,
+            "feature_fraction_bynode" if small or len(levels) < 10 else "feature_fraction": 0.6,
+            "lambda_l2": 1.5,
             "min_data_per_group": int(np.clip(self._rows // 200, 1, 50)),
             "max_cat_to_onehot": 8,
-        } | self.options.get("parameters", {})
+        }
         given = {
             "num_leaves": self.options.get("leaves"),
             "min_data_in_leaf": self.options.get("min_leaf"),
@@ -88,9 +89,8 @@ class Fitting:
             500,
             1,
             0.08 / self._effort,
-            patience=None if self.options["epochs"] else round(3 * self._effort),
+            patience=None if self.options["epochs"] else round(4 * self._effort),
         )
-        levels = features.levels(self.columns)
         return Boosting(
             recipe.under(self.options), parameters, folds, levels, train, self.splits.get("val")
         )

@@ -1,0 +1,184 @@
+"""A table's way through the same commands as images."""
+
+import json
+import random
+import statistics
+import subprocess
+import sys
+import tomllib
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+
+import clfq
+from clfq.data.tables import grids
+from support.tables import HEADER, as_csv, customers, read_csv
+
+
+@pytest.fixture(scope="module")
+def table(tmp_path_factory):
+    path = tmp_path_factory.mktemp("table") / "customers.csv"
+    path.write_text(as_csv(customers(400)))
+    return path
+
+
+@pytest.fixture(scope="module")
+def model(local, table):
+    return local.json("submit", "train", table, "--label", "churn")
+
+
+def finished(local, job):
+    job = local.client.wait(job, 120)
+    assert job.state == "succeeded", job.error
+    return job
+
+
+def test_training_gives_scores_reports_and_a_manifest(local, model, tmp_path):
+    result = model["result"]
+    assert result["counts"] == {"train": 280, "val": 60, "test": 60, "skipped": 0}
+    assert result["metrics"]["test_accuracy"] > 0.85
+    assert (
+        "separated by commas, header on line 1; labels in churn"
+        in local.run("status", model["id"]).stdout
+    )
+    folder = local.client.fetch(model["id"], tmp_path / "model")
+    report = (folder / "report.html").read_text()
+    assert report.index("balance") < report.index("visits") < report.index(">id<")  # by importance
+    assert "zürich" in (folder / "dataset.html").read_text()
+    manifest = read_csv(folder / "manifest.csv")
+    assert [(row["row"], row["label"]) for row in manifest] == [
+        (str(n), row[-1]) for n, row in enumerate(customers(400), 1)
+    ]
+    with local.mlflow() as mlflow:
+        curve = mlflow.get_metric_history(result["run_id"], "val/loss")
+    assert len(curve) == result["epochs"]
+
+
+def test_predictions_carry_the_input_through_in_shards(local, model, tmp_path, monkeypatch):
+    rows = [[*row, "=1+1", "old"] for row in customers(300, seed=1)]
+    rows[5][2], rows[7][3] = "Oslo", "lots"
+    (tmp_path / "new.csv").write_text(as_csv(rows, [*HEADER, "=note", "prediction"]))
+    monkeypatch.setattr(grids, "_CHARACTERS_AT_ONCE", 4000)
+    job = finished(
+        local, local.client.predict(model["id"], tmp_path / "new.csv", tmp_path / "out.csv")
+    )
+    assert len(local.client.cluster.ledger.outputs(job.id, "classify")) > 2
+    assert job.result["counts"] == {"predicted": 299, "errors": 1}
+    assert job.result["unseen"] == {"city": 1}
+
+    found = read_csv(tmp_path / "out.csv")
+    ours = ["prediction", "confidence", "p_no", "p_yes", "error"]
+    assert list(found[0]) == [*HEADER, "'=note", "prediction_input", *ours]
+    assert [row["id"] for row in found] == [row[0] for row in rows]
+    assert (found[0]["id"], found[0]["'=note"], found[0]["prediction_input"]) == (
+        "00301",
+        "'=1+1",
+        "old",
+    )
+    assert found[5]["prediction"] and not found[7]["prediction"] and "lots" in found[7]["error"]
+    assert statistics.mean(row["prediction"] == row["churn"] for row in found) > 0.85
+    exact = pq.read_table(local.client.fetch(job, tmp_path / "out.parquet"))
+    assert exact["=note"][0].as_py() == "=1+1"
+
+
+def test_a_missing_column_or_the_wrong_kind_of_data_is_refused_at_once(
+    local, model, trained, table, colours, tmp_path
+):
+    (tmp_path / "new.csv").write_text(table.read_text().replace("city", "town"))
+    for words, arguments in {
+        "needs the column city": ["predict", model["id"], tmp_path / "new.csv"],
+        "trained on a table": ["predict", model["id"], colours],
+        "--size is for images": ["train", table, "--size", 32],
+        "give auto, mlp or gbdt": ["train", table, "--model", "cnn"],
+        "holds images": ["train", colours, "--model", "gbdt"],
+    }.items():
+        assert words in local.run("submit", *arguments, expect=2).stderr
+
+
+def test_evaluation_leaves_out_the_training_rows_and_never_scores_unknown_labels(
+    local, model, table, tmp_path
+):
+    result, metrics = (
+        finished(local, local.client.evaluate(model["id"], table)).result,
+        model["result"]["metrics"],
+    )
+    assert result["counts"] == {"scored": 120, "trained_on": 280, "skipped": 0}
+    assert result["metrics"]["accuracy"] == pytest.approx(
+        (metrics["val_accuracy"] + metrics["test_accuracy"]) / 2
+    )
+    (tmp_path / "dots.csv").write_text(
+        as_csv([[*row[:-1], f"{row[-1]}."] for row in customers(seed=5)])
+    )
+    job = local.client.wait(local.client.evaluate(model["id"], tmp_path / "dots.csv"), 60)
+    assert job.error.cause == "bad_input" and "match no class" in job.error.message
+
+
+def test_the_mlflow_model_and_load_model_take_raw_columns_with_gaps(local, model, table, tmp_path):
+    finished(local, local.client.predict(model["id"], table, tmp_path / "out.parquet"))
+    expected = pq.read_table(tmp_path / "out.parquet")["p_yes"].to_numpy()
+    code = (
+        "import sys, mlflow.pyfunc as p, pandas; model = p.load_model(sys.argv[1]); "
+        "print(model.predict(pandas.read_csv(sys.argv[2]))['p_yes'].tolist()); "
+        "assert 'clfq' not in sys.modules; "
+        "assert 'visits' in model.metadata.signature.inputs.input_names()"
+    )
+    command = [sys.executable, "-c", code, model["result"]["model_uri"], table]
+    printed = subprocess.check_output(command, env=local.environ | local.client.env())
+    np.testing.assert_allclose(json.loads(printed), expected, atol=1e-5)
+
+    classifier = local.client.load_model(model["id"])
+    frame = pd.read_csv(table, parse_dates=["joined"]).rename(columns=str.upper)
+    np.testing.assert_allclose(classifier.predict(frame)["p_yes"], expected, atol=1e-5)
+    one = classifier.predict({"joined": None, "city": "Zürich", "balance": "12", "visits": None})
+    assert one["prediction"].tolist() == ["yes"]
+
+
+@pytest.mark.parametrize("name", ["auto", "gbdt", "mlp"])
+def test_a_fetched_recipe_repeats_the_run(local, model, name, tmp_path):
+    first = finished(
+        local, local.client.train(f"job:{model['id']}", model=name, seed=3, recall="yes=0.95")
+    )
+    folder = local.client.fetch(first, tmp_path / "model")
+    assert tomllib.loads((folder / "recipe.toml").read_text())["seed"] == 3
+    again = finished(local, local.client.train(first, recipe=folder / "recipe.toml"))
+    assert again.result["metrics"] == first.result["metrics"]
+    assert first.result["metrics"]["test_accuracy"] > 0.75
+    if name == "mlp":
+        assert (
+            "Checked"
+            in local.run("fetch", first.id, "--format", "onnx", "-o", tmp_path / "onnx").stderr
+        )
+    if name == "gbdt":
+        with pytest.raises(clfq.BadInput, match="--model mlp"):
+            local.client.fetch(first, tmp_path / "onnx", format="onnx")
+
+
+def test_an_id_that_follows_the_label_is_not_learnt_and_a_giveaway_is_named(local, tmp_path):
+    draw = random.Random(0)
+    rows = [[n + 1, draw.random(), draw.random(), "ab"[n >= 100]] for n in range(200)]
+    (tmp_path / "a.csv").write_text(as_csv(rows, ["id", "x", "z", "label"]))
+    result = finished(local, local.client.train(tmp_path / "a.csv")).result
+    assert result["metrics"]["test_accuracy"] < 0.75 and "Left out as ids: id." in result["notes"]
+
+    (tmp_path / "b.csv").write_text(
+        as_csv([[*row, row[3] * 2] for row in rows], ["id", "x", "z", "label", "code"])
+    )
+    job = finished(local, local.client.train(tmp_path / "b.csv", model="gbdt"))
+    assert "told from code alone" in local.run("status", job.id).stdout
+    assert (
+        "told from code alone"
+        in (local.client.fetch(job, tmp_path / "b") / "report.html").read_text()
+    )
+
+
+def test_iris(local):
+    jobs = [
+        local.client.train("sample:iris", **options) for options in ({"recipe": "iris-mlp"}, {})
+    ]
+    recipe, auto = (finished(local, job).result for job in jobs)
+    assert recipe["counts"] == {"train": 120, "val": 0, "test": 30, "skipped": 0}
+    assert min(recipe["metrics"]["test_accuracy"], auto["metrics"]["test_accuracy"]) > 0.8
+    weights = local.client.load_model(jobs[0])._bundle.network.parameters()
+    assert sum(weight.numel() for weight in weights) == 35

@@ -1,0 +1,358 @@
+"""From a table as people save it to labels, splits and features."""
+
+import csv
+import gzip
+import io
+import random
+from datetime import datetime
+
+import numpy as np
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from clfq import BadInput, Reporter, sheets
+from clfq.data import rows as dataset
+from clfq.data.tables import FAULT, LINE, grids
+from clfq.data.tables.table import Table
+from clfq.ml.tables import features, spelling
+from clfq.ml.tables.cells import Sheet
+from clfq.ml.tables.names import FEATURES
+from clfq.settings import Settings
+from clfq.specs import TrainSpec
+from support.tables import HEADER, as_csv, customers
+
+ROWS = customers()
+CLEAN = as_csv(ROWS)
+
+
+class Read:
+    """What a client and then a worker make of a file."""
+
+    def __init__(self, path, **options):
+        spec, settings = TrainSpec.parse(data=str(path), **options), Settings(home=path.parent)
+        self.table = sheets.open_table(str(path), spec, settings)
+        self.data = sheets.TrainingRows(self.table, spec, settings, Reporter())
+        self.files = files = self.data.labelled
+        self.classes, self.label = self.data.classes, files[0].parts["label"]
+        kinds, sheet = dataset.kinds(files[0], self.data.ignored), files[0].sheet
+        self.rows = dataset.divide(files, kinds, spec.split, spec.seed, None)
+        train = self.rows.members("train")
+        self.columns = [
+            c.fitted(sheet.cells[c.name], sheet, train) if c.kind in FEATURES else c for c in kinds
+        ]
+        self.kinds = {column.name: column.kind for column in kinds}
+        self.features = self.encode(sheet).features
+        self.train = self.features[train], self.rows.labels[train]
+        self.notes = " ".join([*self.data.notes, *dataset.notes(files, self.columns, self.rows)])
+
+    def encode(self, sheet):
+        return features.encode(self.columns, sheet, dataset.matched(self.columns, sheet))
+
+    def predicting(self, content, **spelt):
+        table = Table("new.csv", lambda: io.BytesIO(as_bytes(content)))
+        return self.encode(Sheet(pa.concat_tables(table.blocks()), **spelt))
+
+
+def as_bytes(content):
+    return content if isinstance(content, bytes) else content.encode()
+
+
+@pytest.fixture
+def read(tmp_path):
+    def reading(content, name="data.csv", **options):
+        (tmp_path / name).write_bytes(as_bytes(content))
+        return Read(tmp_path / name, **options)
+
+    return reading
+
+
+def refusal(call, *arguments, **options):
+    with pytest.raises(BadInput) as refused:
+        call(*arguments, **options)
+    return str(refused.value)
+
+
+def respelt(column, change, **options):
+    place = HEADER.index(column)
+    return as_csv([[*r[:place], change(r[place]), *r[place + 1 :]] for r in ROWS], **options)
+
+
+def workbook(**named):
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    book.remove(book.active)
+    for title, rows in named.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(file)
+    return file.getvalue()
+
+
+def parquet():
+    file = io.BytesIO()
+    pq.write_table(
+        pa.table(dict(zip(HEADER, map(list, zip(*ROWS, strict=True)), strict=True))), file
+    )
+    return file.getvalue()
+
+
+def european(value):
+    return f"{value:,.2f}".translate(str.maketrans(",.", ".,"))
+
+
+SAVINGS = {
+    "decimal commas": respelt("balance", lambda v: str(v).replace(".", ","), delimiter=";"),
+    "thousands points": respelt("balance", european, delimiter=";"),
+    "accounting": respelt("balance", lambda v: f"${v:,.2f}" if v > 0 else f"(${-v:,.2f})"),
+    "tabs": as_csv(ROWS, delimiter="\t"),
+    "aligned": "".join(
+        "".join(f"{'NA' if cell is None else cell!s:>14}" for cell in row) + "\n"
+        for row in [HEADER, *ROWS]
+    ),
+    "space after commas": CLEAN.replace(",", ", "),
+    "quoted, with spaces": as_csv(ROWS, quoting=csv.QUOTE_ALL).replace(",", ", "),
+    "byte order mark": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "empty rows": CLEAN.replace("\n0001", "\n\n,,,,,\n0001") + "\n\n",
+    "title": "Customers in 2024\nExported by,Sales\n\n" + CLEAN,
+    "units": CLEAN.replace("\n", "\n,,,EUR,count,\n", 1),
+    "total": CLEAN + "Total,,,123456.7,500,\n",
+    "joined": as_csv(ROWS[:50]) + as_csv(ROWS[50:]),
+    "letter case": as_csv(
+        [[*r[:2], r[2].upper(), *r[3:]] for r in ROWS], [n.title() for n in HEADER]
+    ),
+    "reordered": as_csv([row[::-1] for row in ROWS], HEADER[::-1]),
+    "day first": respelt("joined", lambda day: f"{day:%d/%m/%Y}"),
+    "month first": respelt("joined", lambda day: f"{day.month}/{day.day}/{day:%y}"),
+    "month names": respelt("joined", lambda day: f"{day:%b %d, %Y}"),
+    "question marks": respelt("visits", lambda v: v or "?"),
+    "NA and 1.0": respelt("visits", lambda v: float(v) if v else "NA"),
+    "workbook": workbook(data=[HEADER, *ROWS], about=[["Made by sales"]]),
+    "parquet": parquet(),
+}
+
+
+@pytest.mark.parametrize("saving", SAVINGS)
+def test_a_table_saved_another_way_trains_and_predicts_the_same(read, saving):
+    clean, other = read(CLEAN), read(SAVINGS[saving])
+    assert other.classes == ["no", "yes"]
+    np.testing.assert_equal(other.train, clean.train)
+    found = clean.predicting(SAVINGS[saving])
+    np.testing.assert_equal(found.features, clean.features)
+    assert not found.errors and not found.unseen
+
+
+def test_neither_the_order_of_the_rows_nor_compression_matters(read):
+    shuffled = as_csv(random.Random(0).sample(ROWS, len(ROWS)))
+    np.testing.assert_equal(
+        read(gzip.compress(shuffled.encode()), "a.csv.gz").train, read(CLEAN).train
+    )
+
+
+def test_each_kind_of_column_is_found(read):
+    rows = [[*row, f"call me after {n} o'clock", "x"] for n, row in enumerate(ROWS)]
+    found = read(as_csv(rows, [*HEADER, "remark", "same"]), ignore="visits")
+    kinds = ["id", "date", "category", "number", "ignored", "label", "text", "constant"]
+    assert list(found.kinds.values()) == kinds
+    assert "Left out as ids: id." in found.notes and "free text: remark" in found.notes
+
+
+def test_statistics_come_from_the_training_rows_alone(read, tmp_path):
+    (tmp_path / "test.csv").write_text(as_csv([["9", "2030-01-01", "Oslo", 10**9, 1, "no"]]))
+    found = read(CLEAN, test_data=tmp_path / "test.csv")
+    columns = {column.name: column for column in found.columns}
+    balances = [ROWS[row][3] for row in found.rows.members("train")]
+    assert (columns["balance"].low, columns["balance"].high) == (min(balances), max(balances))
+    assert "oslo" not in columns["city"].categories
+
+
+def test_with_no_header_every_row_is_data(read):
+    found = read(as_csv([row[2:] for row in ROWS], None))
+    assert (found.table.rows, found.label) == (120, "column_4")
+    assert "no header" in found.table.how()
+    np.testing.assert_equal(
+        found.predicting(as_csv([r[2:5] for r in ROWS], None)).features, found.features
+    )
+
+
+def test_a_first_row_that_could_be_either_is_asked_about(read):
+    content = as_csv(
+        [[n * 7 % 50, n * 3 % 40, "ab"[n % 2]] for n in range(40)], [2019, 2021, "kind"]
+    )
+    assert "--header or --no-header" in refusal(read, content)
+    assert read(content, header=True).classes == ["a", "b"]
+    assert read(content, header=False).classes == ["a", "b", "kind"]
+
+
+def test_several_sheets_need_a_choice(read):
+    book = workbook(old=[HEADER, *ROWS[:60]], new=[HEADER, *ROWS])
+    assert "--sheet: old, new" in refusal(read, book, "a.xlsx")
+    assert (
+        read(book, "a.xlsx", sheet="New").table.rows
+        == read(book, "a.xlsx", sheet=2).table.rows
+        == 120
+    )
+
+
+def labelled(*labels):
+    return as_csv([[n * 0.37, label] for n, label in enumerate(labels * 8)], ["x", "label"])
+
+
+def test_labels_are_text(read):
+    found = read(labelled("NA", "None", "EU") + "9.9,\n")
+    assert found.classes == ["EU", "NA", "None"]
+    assert "Skipped 1 row (no label): line 26" in found.notes
+    assert sorted(read(labelled("01", "1", "001")).classes) == ["001", "01", "1"]
+    assert read(labelled("0", "1", "1.0", "NA")).classes == ["0", "1"]
+    found = read(labelled("Yes", "Yes", "yes ", "YES", "no"))
+    assert found.classes == ["no", "Yes"] and "one class: Yes" in found.notes
+
+
+def test_stray_rows_are_named_by_line(read):
+    found = read(SAVINGS["joined"] + "7,2024-01-01,Zürich,1,2,3,no\n")
+    assert "line 52 of" in found.notes and "(the header again)" in found.notes
+    assert "(it has 7 cells, not 6): line 123" in found.notes
+    assert "Line 4 of" in refusal(read, CLEAN.replace("\n00003,", '\n"00003,'))
+
+
+def test_the_label_is_found_or_asked_for(read):
+    rows = [[n * 1.5, "ab"[n % 2], "cde"[n % 3], n * 0.7] for n in range(30)]
+    assert read(as_csv(rows, ["w", "Class", "size", "h"])).label == "Class"
+    assert read(as_csv([row[:3] for row in rows], ["w", "kind", "size"])).label == "size"
+    assert "--label: kind, size." in refusal(read, as_csv(rows, ["w", "kind", "size", "h"]))
+    assert "--label: class, target." in refusal(read, as_csv(rows, ["w", "class", "target", "h"]))
+    assert read(as_csv(rows, ["w", "kind", "size", "h"]), label=2).label == "kind"
+    assert "It has: id, joined" in refusal(read, CLEAN, label="colour")
+
+
+def test_measurements_are_not_a_label(read):
+    assert "regression" in refusal(read, CLEAN, label="balance")
+    assert "regression" in refusal(
+        read, as_csv([[n % 7, 18 + n % 60] for n in range(900)], ["x", "age"]), label="age"
+    )
+    assert (
+        len(read(as_csv([[n * 0.3, n % 100] for n in range(900)], ["x", "class"])).classes) == 100
+    )
+
+
+def test_at_prediction_a_column_may_be_new_in_its_values_but_not_absent(read):
+    model = read(CLEAN)
+    found = model.predicting(
+        "extra,Visits,balance,CITY,joined\nx,?,12.5,Oslo,2024-01-31\nx,2,lots,Zürich,2024-02-01\n"
+    )
+    assert found.unseen == {"city": 1}
+    assert found.errors == {1: "balance is lots, which is not a number"}
+    assert "needs the column city" in refusal(model.predicting, CLEAN.replace("city", "town"))
+
+
+def test_a_date_or_a_number_that_could_mean_two_things(read):
+    model, row = read(CLEAN), "joined,city,balance,visits\n{},Oslo,{},1\n"
+    assert "--dates day-first" in refusal(model.predicting, row.format("01/02/2024", 5))
+    same = model.predicting(row.format("2024-02-01", 1250)).features
+    np.testing.assert_equal(
+        model.predicting(row.format("01/02/2024", '"1,250"'), dates="day-first").features, same
+    )
+    thousands = as_csv(
+        [[["950", "1.250", "2.500"][n % 3], "ab"[n % 2]] for n in range(30)], ["x", "y"]
+    )
+    assert "--decimal" in refusal(read, thousands)
+    assert read(thousands, decimal="comma").columns[0].high == 2500
+
+
+def test_held_out_labels_that_match_no_class_are_refused(read, tmp_path):
+    (tmp_path / "test.csv").write_text(respelt("churn", lambda label: f"{label}."))
+    assert "match no class" in refusal(read, CLEAN, test_data=tmp_path / "test.csv")
+
+
+def sides(found, keys):
+    pairs = set(zip(keys, found.rows.splits.tolist(), strict=True))
+    return len(pairs) / len(set(keys))
+
+
+def test_identical_rows_and_groups_stay_together_unless_repeats_are_natural(read):
+    twice = [[f"{n + 1}", *row[1:]] for n, row in enumerate(ROWS + ROWS)]
+    assert sides(read(as_csv(twice)), [row[3] for row in twice]) == 1
+    assert sides(read(CLEAN, group_by="joined"), [row[1] for row in ROWS]) == 1
+    few = [["ab"[n % 2], "cde"[n % 3], "xy"[n % 5 < 2]] for n in range(200)]
+    found = read(as_csv(few, ["one", "two", "label"]))
+    assert found.rows.natural and np.bincount(found.rows.splits).tolist() == [140, 30, 30]
+
+
+def test_a_split_column_is_kept_and_copies_across_it_are_not_scored(read):
+    rows = [[*row, "train" if n < 90 else "test"] for n, row in enumerate([*ROWS, ROWS[0]])]
+    found = read(as_csv(rows, [*HEADER, "split"]))
+    assert sorted(found.rows.members("test")) == list(range(90, 120))
+    assert "a copy of a row in train" in found.notes
+
+
+def test_a_column_that_gives_the_label_away_is_told_from_a_useful_one():
+    draw = np.random.default_rng(0)
+    labels = draw.integers(0, 2, 400)
+    leaks = [labels * 3.0, labels + draw.random(400), np.where(labels, draw.random(400), np.nan)]
+    leaks.append(labels * 20.0 + draw.integers(0, 20, 400))
+    useful = [labels + draw.normal(0, 0.3, 400), draw.random(400), draw.integers(0, 3, 400) * 1.0]
+    assert [features.gives_away(column, labels) for column in leaks + useful] == [True] * 4 + [
+        False
+    ] * 3
+
+
+def test_what_is_no_table_or_too_large_is_refused(read, monkeypatch):
+    assert "is empty" in refusal(read, "")
+    assert "no rows" in refusal(read, "a,b,label\n")
+    assert "JSON" in refusal(read, '[{"a": 1}]')
+    assert "not delimited text" in refusal(read, random.Random(0).randbytes(5000))
+    assert "damaged" in refusal(read, parquet()[:-30])
+    assert "10,000" in refusal(read, ("1," * 10_001 + "a\n") * 3)
+    monkeypatch.setattr(sheets, "MAX_TRAINING_CELLS", 100)
+    assert "sample of the rows" in refusal(read, CLEAN)
+
+
+cells = st.text(st.sampled_from('ab1 ,;"\n\té'), max_size=6)
+
+
+@given(st.lists(st.tuples(cells, cells), min_size=1, max_size=30), st.integers(8, 200))
+def test_any_cells_come_back_as_written_wherever_the_blocks_end(pairs, block):
+    rows = [[str(n), "1.5", *pair] for n, pair in enumerate([("x", "y")] * 9 + pairs)]
+    content = as_csv(rows, ["number", "size", "one", "two"]).encode()
+    table = Table("a.csv", lambda: io.BytesIO(content))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(grids, "_CHARACTERS_AT_ONCE", block)
+        found = pa.concat_tables(table.blocks())
+    assert [list(row.values()) for row in found.drop_columns([LINE, FAULT]).to_pylist()] == rows
+    starts = np.cumsum([2] + [1 + "".join(row).count("\n") for row in rows[:-1]])
+    assert found[LINE].to_pylist() == starts.tolist()
+
+
+@given(
+    st.floats(-1e9, 1e9), st.sampled_from(["{:.2f}", "{:,.2f}", "{:.4e}", "€ {:,.2f}", "{:.2f} kg"])
+)
+def test_a_number_is_read_in_either_locale(value, form):
+    written = form.format(value)
+    expected = float(written.strip("€ kg").replace(",", ""))
+    assert spelling.number(spelling.folded(written)).with_point == expected
+    assert spelling.number(written.translate(str.maketrans(",.", ".,"))).with_comma == expected
+
+
+@given(
+    st.datetimes(datetime(1970, 1, 2), datetime(2060, 1, 1)),
+    st.sampled_from(
+        ["%Y-%m-%dT%H:%M:%SZ", "%d.%m.%Y %H:%M:%S", "%d %B %Y %I:%M:%S %p", "%d/%m/%y %X"]
+    ),
+)
+def test_a_date_is_read_in_any_usual_spelling(time, form):
+    seconds = (time.replace(microsecond=0) - datetime(1970, 1, 1)).total_seconds()
+    assert spelling.date(spelling.folded(time.strftime(form))).day_first == seconds
+
+
+@given(st.binary(max_size=200) | st.text('a1,;"\n #-.', max_size=80).map(str.encode))
+def test_any_bytes_are_a_table_or_a_refusal(content):
+    try:
+        table = Table("a.csv", lambda: io.BytesIO(content))
+        assert all(block.column_names[:-2] == table.names for block in table.blocks())
+    except BadInput as refused:
+        assert "a.csv" in str(refused)
