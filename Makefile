@@ -1,11 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/installed
+ML_PYTHON := $(if $(wildcard $(READY)),$(BIN)/python,$(PYTHON))
 
 export AWS_EC2_METADATA_DISABLED := true
 export MLFLOW_DISABLE_TELEMETRY := true
 
-.PHONY: run install test test-faults test-gpu lint docs
+.PHONY: run install test test-faults test-gpu bench bench-gpu lint docs
 
 run: $(READY)
 	$(BIN)/clfq submit train --model cnn
@@ -23,9 +24,16 @@ test: $(READY)
 test-faults: $(READY)
 	$(BIN)/pytest -m slow
 
-# Needs only torch, timm, Pillow, safetensors and pytest: make test-gpu PYTHON=/path/to/python
+# This and bench-gpu need only timm, Pillow and pytest: make test-gpu PYTHON=/path/to/python
 test-gpu:
-	PYTHONPATH=core $(if $(wildcard $(READY)),$(BIN)/python,$(PYTHON)) -m pytest -m gpu --noconftest tests/ml/test_gpu.py
+	PYTHONPATH=core $(ML_PYTHON) -m pytest -m gpu --noconftest tests/ml/test_gpu.py
+
+# make bench DATA=folder ARGS='predict --repeats 1'
+bench: $(READY)
+	$(BIN)/python benchmarks/run.py $(DATA) $(ARGS)
+
+bench-gpu:
+	PYTHONPATH=core $(ML_PYTHON) benchmarks/gpu.py $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

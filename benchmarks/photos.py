@@ -1,13 +1,15 @@
 """Folders of photos for both sides of a benchmark, made from the public sets."""
 
+import io
 import random
 import shutil
 import tempfile
 from collections import defaultdict
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
-from PIL import Image
+from PIL import Image, ImageChops
 
 
 @contextmanager
@@ -29,3 +31,30 @@ def laid_out(source, seed, change=None, **counts):
                     else:
                         shutil.copy2(path, target)
         yield Path(scratch)
+
+
+@contextmanager
+def repeated(source, count, change=None):
+    """So many JPEG files, in two class folders. A comment makes each copy's bytes differ."""
+    paths = sorted(source.rglob("*.jpg"))
+    with tempfile.TemporaryDirectory() as scratch:
+        for number in range(count):
+            path = paths[number * len(paths) // min(count, len(paths)) % len(paths)]
+            (folder := Path(scratch, "ab"[number % 2])).mkdir(exist_ok=True)
+            data = change(path) if change else path.read_bytes()
+            comment = b"\xff\xfe\x00\x0a" + f"{number:08}".encode()
+            (folder / f"{number}.jpg").write_bytes(data[:2] + comment + data[2:])
+        yield Path(scratch)
+
+
+def at_12_megapixels(path):
+    """Enlarged, with a sensor's noise, so that it is as large as a phone's file."""
+    image = Image.open(path).convert("RGB").resize((4000, 3000), Image.Resampling.BILINEAR)
+    file = io.BytesIO()
+    ImageChops.add(image, _noise(), offset=-128).save(file, "JPEG", quality=92)
+    return file.getvalue()
+
+
+@cache
+def _noise():
+    return Image.effect_noise((4000, 3000), 5).convert("RGB")

@@ -26,6 +26,7 @@ UNTRACKED = "clfq:untracked"  # sorted set: job whose MLflow run is behind -> wh
 # Written by jobs/roster.py.
 WORKERS = "clfq:workers"  # sorted set: worker name -> when it counts as gone
 WORKER = "clfq:worker:{}"  # JSON, per worker name: what it last said of itself; expires
+MACHINE = "clfq:machine:{}"  # sorted set, per machine: like WORKERS
 SLOTS = "clfq:slots:{}:{}"  # sorted set, per pool and device: like WORKERS
 
 # Written by store/catalog.py.

@@ -167,7 +167,7 @@ def test_bad_input_is_refused_before_anything_is_queued(local, trained, colours,
         (["train", colours, "--after", "9999"], "no job 9999"),
         (["predict", trained.id, colours, "-o", tmp_path / "taken.csv"], "--force"),
         (["predict", trained.id, colours, "-o", tmp_path / "p.txt"], ".parquet"),
-        (["predict", "best", colours], "not a model"),
+        (["predict", "best", colours], "no registered model"),
         (["predict", "nobody@champion", colours], "no model"),
     ]:
         assert words in local.run("submit", *arguments, expect=2).stderr

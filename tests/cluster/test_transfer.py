@@ -114,7 +114,7 @@ def test_only_the_client_needs_the_model_hub(farm, photos, tmp_path):
 
 
 def test_a_recipe_can_be_printed_edited_and_run(local, photos, tmp_path):
-    assert len(local.json("recipes")) == 4
+    assert len(local.json("recipes")) == 5
     edited = local.run("recipes", "catdog-cnn").stdout.replace("size = 150", "size = 32")
     (tmp_path / "mine.toml").write_text(edited)
     job = local.json("submit", "train", photos, "--recipe", tmp_path / "mine.toml", "--epochs", 12)

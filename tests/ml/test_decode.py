@@ -8,10 +8,12 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
+from clfq.ml.images.card import Decoder
 from clfq.ml.images.decode import Decoding, decode_all, suited_levels
 from support.heic import RED_HEIC
 from support.pictures import encoded, photo
@@ -197,3 +199,16 @@ def test_fits():
     assert [tuple(padded[row, 0]) for row in (3, 4, 11, 12)] == [WHITE, RED, RED, WHITE]
     assert np.array_equal(pixels(file, 100, fit="pad", enlarge=False)[30:70, 10:90], image)
     assert set(np.unique(pixels(file, 13, filter="nearest"))) == {0, 255}
+
+
+def test_the_batched_decoder_leaves_all_but_plain_jpegs_to_the_usual_one():
+    exif = Image.Exif()
+    exif[274] = 6
+    whole = encoded(photo(0), "JPEG")
+    files = [whole, whole[:900], encoded(photo(1)), encoded(photo(2), "JPEG", exif=exif), b""]
+    usual, batched = (
+        Decoder(torch.device("cpu"), way)(files, Decoding(160)) for way in (False, True)
+    )
+    assert usual[1] == batched[1] and sum(map(bool, usual[1])) == 2
+    assert torch.equal(usual[0][1:], batched[0][1:])
+    assert (usual[0][0].float() - batched[0][0]).abs().mean() < 1

@@ -8,11 +8,12 @@ from PIL import Image
 from clfq.ml import checkpoint
 from clfq.ml.images import backbones
 from clfq.ml.images.bundle import ImageBundle, build
+from clfq.ml.images.card import Decoder
 from clfq.ml.images.decode import Decoding
 from clfq.ml.images.fitting import Fitting
 from clfq.ml.images.heatmaps import heatmaps
 from clfq.ml.images.plan import for_backbone
-from support.pictures import encoded
+from support.pictures import encoded, photo
 from support.training import arrows, examples, trained, trainer_for
 
 pytestmark = pytest.mark.gpu
@@ -34,7 +35,7 @@ def test_a_model_trained_on_the_gpu_learns_and_predicts_alike_on_the_cpu():
 
     files = [encoded(Image.fromarray(image)) for image in arrows(50, 9)[0]]
     on_cpu = ImageBundle.load(bundle.dump(), torch.device("cpu")).predict(files)
-    assert np.allclose(bundle.predict(files).probabilities, on_cpu.probabilities, atol=1e-4)
+    assert np.allclose(bundle.predict(files).probabilities, on_cpu.probabilities, atol=5e-3)  # TF32
 
 
 def test_a_checkpoint_from_the_cpu_resumes_on_the_gpu():
@@ -68,3 +69,34 @@ def test_a_backbone_fine_tunes_and_explains_itself_on_the_gpu():
     assert np.isfinite(fitting.finish(trainer, {}).scores["test"].probabilities).all()
     heat = heatmaps(fitting.network, splits["val"].plain(torch.arange(2)), torch.tensor([0, 1]))
     assert heat.shape == (2, 64, 64)
+
+
+@pytest.mark.parametrize("resident", [True, False])
+def test_graphs_and_prefetching_change_no_result_and_no_step_waits_for_the_card(
+    resident, monkeypatch
+):
+    if not resident:
+        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (0, 0))
+    losses = []
+    for wary in (True, False):
+        trainer = trainer_for({"train": on_gpu(images=640)["train"]}, epochs=12, optimizer="adam")
+        trainer.wary = wary
+
+        def forbid_waiting(trainer=trainer):
+            torch.cuda.set_sync_debug_mode(
+                "error" if 205 <= trainer.position.step < 215 else "default"
+            )
+
+        trainer.run(forbid_waiting)
+        losses.append([point["train/loss"] for point in trainer.position.curves])
+    assert losses[1] == pytest.approx(losses[0], abs=0.05)
+
+
+def test_the_card_decodes_as_the_cores_do():
+    files, device = [encoded(photo(n), "JPEG") for n in range(70)] + [b"junk"], torch.device("cuda")
+    cores, errors = Decoder(device, on_card=False)(files, Decoding(224))
+    for images, theirs in (
+        Decoder(device)(files, Decoding(224)),
+        Decoder(device)._with_card(files, Decoding(224)),
+    ):
+        assert theirs == errors and (images.float() - cores).abs().mean() < 2

@@ -182,7 +182,7 @@ def test_with_no_header_every_row_is_data(read):
 
 def test_a_first_row_that_could_be_either_is_asked_about(read):
     content = as_csv(
-        [[n * 7 % 50, n * 3 % 40, "ab"[n % 2]] for n in range(40)], [2019, 2021, "kind"]
+        [[n * 7 % 13, n * 3 % 11, "ab"[n % 2]] for n in range(40)], [2019, 2021, "kind"]
     )
     assert "--header or --no-header" in refusal(read, content)
     assert read(content, header=True).classes == ["a", "b"]

@@ -29,13 +29,15 @@ class RunnerDied(Exception):
 
 
 class RunnerProcess:
+    PROGRAM: tuple[str, ...] = ("-m", "clfq_worker.runner")
+
     def __init__(self, environ: dict[str, str], slot: Slot, stall_seconds: float) -> None:
         self._stall_seconds = stall_seconds
         self._heard = time.monotonic()
         self.device: str | None = None  # "gpu" or "cpu", once it is ready
         ours, theirs = socket.socketpair()
         with theirs:
-            command = [sys.executable, "-P", "-m", "clfq_worker.runner", str(theirs.fileno())]
+            command = [sys.executable, "-P", *self.PROGRAM, str(theirs.fileno())]
             self._process = subprocess.Popen(
                 [*command, slot.model_dump_json()],
                 env=_TUNING | environ | {"CUDA_VISIBLE_DEVICES": slot.gpu_uuid or ""},

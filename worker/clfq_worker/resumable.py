@@ -52,6 +52,7 @@ class Resumable(Generic[L]):
 
     def run(self) -> L:
         context, learner = self._context, self.learner
+        learner.wary = bool(context.claim.failures.get("crashed"))
         if kills := context.claim.failures.get("out_of_memory"):  # the kernel gives no warning
             smaller = max(1, learner.recipe.batch_size // 4**kills)
             learner.position.micro_batch = min(learner.position.micro_batch, smaller)

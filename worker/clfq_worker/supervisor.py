@@ -2,6 +2,7 @@
 
 import logging
 import os
+import random
 import signal
 import socket
 import threading
@@ -124,7 +125,9 @@ class Supervisor:
                 if claim:
                     self._attempt(claim)
             except Declined:
-                self._stopping.wait(0.5)  # so that the message is there for another worker
+                # The message is now there for another worker. Were the pause always the same, two
+                # workers could go on taking each their own.
+                self._stopping.wait(random.uniform(0.1, 0.6))
             except RedisError:
                 log.warning("%s: Redis went away as it began; its lease will run out", unit)
             except Exception:
@@ -148,9 +151,7 @@ class Supervisor:
                 self._chores.submit(self._cluster.store.discard, job.uid, checkpoint)
             checkpoint = digest
 
-        neighbours = sum(
-            worker.machine == machine.identity() for worker in self._cluster.roster.workers()
-        )
+        neighbours = self._cluster.roster.neighbours(machine.identity())
         self._replace_dead_runner()
         attempt = Attempt(self._cluster.ledger, claim, self._runner, self._stopping, supersede)
         if attempt.run(threads=machine.share_of_cores(neighbours)):

@@ -48,7 +48,8 @@ class Roster:
     @staticmethod
     def _sets(worker: Worker) -> list[str]:
         device = "gpu" if worker.gpu else "cpu"
-        return [keys.WORKERS, *(keys.SLOTS.format(pool, device) for pool in worker.queues)]
+        pools = (keys.SLOTS.format(pool, device) for pool in worker.queues)
+        return [keys.WORKERS, keys.MACHINE.format(worker.machine), *pools]
 
     def reserve(self, wanted: str) -> str:
         """`wanted`, with a number after it if a live worker has that name."""
@@ -74,6 +75,10 @@ class Roster:
         for key in self._sets(worker):
             pipeline.zrem(key, worker.name)
         pipeline.execute()
+
+    def neighbours(self, machine: str) -> int:
+        """How many workers share this machine's cores."""
+        return int(self._redis.zcard(keys.MACHINE.format(machine)))
 
     def workers(self) -> list[Worker]:
         names = sorted(map(str, self._redis.zrange(keys.WORKERS, 0, -1)))

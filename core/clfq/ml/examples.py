@@ -1,5 +1,9 @@
 """One split's inputs as the trainer's batches: images, or the features of a trunk or a table."""
 
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -7,8 +11,9 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from .images.augment import Augment
 from .rows import Rows
+
+_AHEAD = 4  # batches on their way to a GPU that cannot hold them all
 
 
 class Examples:
@@ -30,23 +35,33 @@ class Examples:
             self._resident = resident
 
     def plain(self, index: Tensor) -> Tensor:
-        if self._resident is not None:
-            inputs = self._resident[index.to(self.device)]
-        else:
-            inputs, cuda = torch.from_numpy(self._rows[index.numpy()]), self.device.type == "cuda"
-            inputs = (inputs.pin_memory() if cuda else inputs).to(self.device, non_blocking=cuda)
+        if self._resident is None:
+            return self._placed(self._gathered(index))
+        return self._placed(self._resident[index.to(self.device)])
+
+    def _gathered(self, index: Tensor) -> Tensor:
+        inputs = torch.from_numpy(self._rows[index.numpy()])
+        return inputs.pin_memory() if self.device.type == "cuda" else inputs
+
+    def _placed(self, inputs: Tensor) -> Tensor:
+        inputs = inputs.to(self.device, non_blocking=self.device.type == "cuda")
         return inputs.permute(0, 3, 1, 2) if inputs.ndim == 4 else inputs
+
+    def feed(self, batches: Sequence[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each batch's index and inputs, on the device. After the first, none waits for it."""
+        if not batches:
+            return
+        indexes = torch.cat(list(batches)).to(self.device).split(list(map(len, batches)))
+        if self._resident is not None or self.device.type == "cpu":
+            yield from ((index, self.plain(index)) for index in indexes)
+            return
+        with ThreadPoolExecutor(_AHEAD) as pool:
+            coming = deque(pool.submit(self._gathered, batch) for batch in batches[:_AHEAD])
+            for index, later in zip_longest(indexes, batches[_AHEAD:]):
+                coming += [] if later is None else [pool.submit(self._gathered, later)]
+                yield index, self._placed(coming.popleft().result())
 
     def sample(self) -> Tensor:
         """About 6 MB of inputs, from all through the split."""
         count = max(4, 6 * 2**20 * len(self._rows) // self._rows.nbytes)
         return self.plain(torch.arange(0, len(self._rows), len(self._rows) // count or 1))
-
-    def augmented(
-        self, index: Tensor, augment: Augment, epoch: int, progress: float
-    ) -> tuple[Tensor, Tensor | None]:
-        """The inputs, and which of them are mirrored: each is, every other epoch."""
-        if augment == Augment():
-            return self.plain(index), None
-        mirrored = ((index + epoch) % 2 * augment.flip).float().to(self.device)
-        return augment(self.plain(index), mirrored, progress), mirrored

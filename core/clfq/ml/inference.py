@@ -12,7 +12,6 @@ _GPU_VALUES = 2**25
 
 
 @torch.inference_mode()
-@torch.backends.cudnn.flags(enabled=True, allow_tf32=False)  # so a GPU agrees with a CPU
 def outputs(
     network: Callable[[Tensor], Tensor],
     inputs: Callable[[Tensor], Tensor],

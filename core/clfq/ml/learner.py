@@ -40,6 +40,7 @@ def merit(point: Mapping[str, float], metric: str) -> list[float]:
 class Learner(ABC):
     steps_per_epoch = 1
     weights: Tensor | None = None  # how often each class's examples are drawn, if not equally
+    wary = False  # after a crash: do without what could have caused it
     stage = ""  # of a plan that has several
 
     def __init__(self, recipe: Recipe) -> None:

@@ -63,7 +63,9 @@ class Recipe:
         ]
         optimiser: torch.optim.Optimizer
         if self.optimizer == "sgd":
-            optimiser = torch.optim.SGD(groups, self.lr, momentum=0.9, nesterov=True)
+            optimiser = torch.optim.SGD(
+                groups, self.lr, momentum=0.9, nesterov=True, fused=weights[0].is_cuda
+            )
         elif self.optimizer == "rmsprop":
             optimiser = torch.optim.RMSprop(
                 groups, self.lr, alpha=0.9, eps=self.epsilon, foreach=True

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -11,9 +10,12 @@ from torch.nn import functional
 from . import inference
 from .devices import fast_dtype, is_out_of_memory, one_thread
 from .examples import Examples
+from .graphs import Replayed
+from .images.augment import Augment
 from .learner import Learner
 from .recipe import Recipe
 
+_LONG = 200  # steps, which repay capturing CUDA graphs and letting cuDNN try its kernels
 _UNEVEN = 3  # classes are evened once one has this many times another's examples
 _MOST_REPEATS = 50  # of a rare class's example, for each use of a common one's
 
@@ -37,6 +39,10 @@ class Trainer(Learner):
             examples.settle()
         self.weights = evening_weights(train.labels) if recipe.balance else None
         self.steps_per_epoch = math.ceil(len(train.labels) / recipe.batch_size)
+        self._weights = [weight for weight in network.parameters() if weight.requires_grad]
+        self._labels = train.labels.to(self._device)
+        self._half = fast_dtype(self._device) == torch.bfloat16
+        self._replayed: Replayed | None = None
         self.best: dict[str, Tensor] = {}
         self.sums = torch.zeros(2, device=self._device)  # this epoch's loss and right answers
         # For each example: the probabilities that its label has been given, and how many.
@@ -46,17 +52,21 @@ class Trainer(Learner):
         # Threads cost a small network more than they give, and far more on a busy machine.
         work = self.recipe.batch_size * sum(weight.numel() for weight in self.network.parameters())
         small = self._train.plain(torch.arange(1)).ndim == 2 and work < 30_000_000
-        with one_thread() if small else nullcontext():
+        long = self._device.type == "cuda" and self.steps_per_epoch * self.recipe.epochs >= _LONG
+        self._replayed = Replayed(self.network, self._passes) if long and not self.wary else None
+        with one_thread() if small else torch.backends.cudnn.flags(True, benchmark=long):
             self._run(pause)
+        self._replayed = None
 
     def _run(self, pause: Callable[[], None]) -> None:
         at = self.position
         while not self._done():
             epoch = len(at.curves)
             self.network.train()
-            for index in self._batches(epoch)[at.step - epoch * self.steps_per_epoch :]:
+            batches = self._batches(epoch)[at.step - epoch * self.steps_per_epoch :]
+            for index, inputs in self._train.feed(batches):
                 pause()
-                self._step(index, epoch)
+                self._step(index, inputs, epoch)
                 at.step += 1
             self._end_epoch(pause)
         self.network.load_state_dict(self.best)
@@ -117,39 +127,53 @@ class Trainer(Learner):
             batches[-2:] = torch.cat(batches[-2:]).tensor_split(2)  # a stray few upset batch norm
         return batches
 
-    def _step(self, index: Tensor, epoch: int) -> None:
+    def _step(self, index: Tensor, inputs: Tensor, epoch: int) -> None:
         progress = (self.position.step + 0.5) / (self.steps_per_epoch * self.recipe.epochs)
         while True:
             self._seed(self.position.step)
-            self.network.zero_grad()
+            for weight in self._weights:
+                weight.grad = None
             try:
-                parts = index.tensor_split(math.ceil(len(index) / self.position.micro_batch))
-                logits = torch.cat([self._backward(p, len(index), epoch, progress) for p in parts])
+                logits = self._backward(index, inputs, epoch, progress)
                 break
             except (RuntimeError, MemoryError) as error:
                 if self.position.micro_batch == 1 or not is_out_of_memory(error):
                     raise
                 self.position.micro_batch = min(self.position.micro_batch, len(index)) // 2 or 1
+                self._replayed = None
         for optimiser in self.optimisers:
             for group in optimiser.param_groups:
                 group["lr"] = optimiser.defaults["lr"] * self.recipe.rate(progress)
             optimiser.step()
 
-        labels = self._train.labels[index].to(self._device)
+        labels = self._labels[index]
         losses = functional.cross_entropy(logits, labels, reduction="none")
         self.sums += torch.stack([losses.sum(), (logits.argmax(1) == labels).sum()])
-        beliefs = torch.stack([(-losses).exp(), torch.ones_like(losses)], 1)
-        self.belief.index_add_(0, index.to(self._device), beliefs)
+        self.belief.index_add_(0, index, torch.stack([(-losses).exp(), torch.ones_like(losses)], 1))
 
-    def _backward(self, index: Tensor, batch_size: int, epoch: int, progress: float) -> Tensor:
-        inputs, mirrored = self._train.augmented(index, self.recipe.augment, epoch, progress)
-        labels = self._train.labels[index].to(self._device)
-        half = inputs.ndim > 2 and fast_dtype(self._device) == torch.bfloat16
-        with torch.autocast(self._device.type, torch.bfloat16, half):
+    def _backward(self, index: Tensor, inputs: Tensor, epoch: int, progress: float) -> Tensor:
+        augment, parts = self.recipe.augment, math.ceil(len(index) / self.position.micro_batch)
+        passes = self._replayed if self._replayed and parts == 1 else self._passes
+        found = []
+        for rows, part in zip(index.tensor_split(parts), inputs.tensor_split(parts), strict=True):
+            views = []
+            if augment != Augment():  # each image is mirrored in every other epoch
+                views.append(((rows + epoch) % 2 * augment.flip).float())
+                part = augment(part, views[0], progress)
+            share = torch.full((), 1 / len(index), device=self._device)
+            found.append(passes(part, self._labels[rows], share, *views))
+        return torch.cat(found)
+
+    def _passes(
+        self, inputs: Tensor, labels: Tensor, share: Tensor, mirrored: Tensor | None = None
+    ) -> Tensor:
+        half = inputs.ndim > 2 and self._half
+        with torch.autocast(self._device.type, torch.bfloat16, half, cache_enabled=False):
             logits: Tensor = self.network(inputs, mirrored)
         smoothing = self.recipe.label_smoothing
-        loss = functional.cross_entropy(logits, labels, reduction="sum", label_smoothing=smoothing)
-        (loss / batch_size).backward()
+        functional.cross_entropy(
+            logits, labels, reduction="sum", label_smoothing=smoothing
+        ).backward(share)
         return logits.detach()
 
     def _end_epoch(self, pause: Callable[[], None]) -> None:

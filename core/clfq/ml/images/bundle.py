@@ -15,6 +15,7 @@ from ..answers import Calibration
 from ..bundle import Predictions, dump_config, read_config
 from ..layers import Layers
 from . import decode
+from .card import Decoder
 from .cnn import Cnn
 from .decode import Decoding, Pixels
 from .transfer import Transfer
@@ -82,18 +83,20 @@ class ImageBundle:
 
             errors = decode.each(files, how, use, threads, tick)
         else:
-            errors, device = [], next(self.network.parameters()).device
-            step = max(1, _PIXELS_AT_ONCE // how.size**2)
+            errors, step = [], max(1, _PIXELS_AT_ONCE // how.size**2)
             for start in range(0, len(files), step):
-                decoded = decode.decode_all(files[start : start + step], how, threads, tick)
-                images = torch.from_numpy(decoded.pixels).to(device).permute(0, 3, 1, 2)
+                images, theirs = self._decoder(files[start : start + step], how, tick)
                 logits[start : start + step] = inference.outputs(
                     self.network, images.__getitem__, len(images), tick
                 )
-                errors += decoded.errors
+                errors += theirs
         probabilities = self.calibration.probabilities(logits)
         probabilities[[error is not None for error in errors]] = np.nan
         return Predictions(probabilities, errors)
+
+    @cached_property
+    def _decoder(self) -> Decoder:
+        return Decoder(next(self.network.parameters()).device)
 
     @cached_property
     def _quick(self) -> runtime.Run | None:

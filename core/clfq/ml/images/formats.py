@@ -93,9 +93,9 @@ def read(
     if image.format == "PNG" and data[24] == 16:  # Pillow keeps only the top byte of colour
         from imagecodecs import png_decode
 
-        return _from_values(png_decode(data), levels, _orientation(image))
+        return _from_values(png_decode(data), levels, orientation(image))
     if image.mode.startswith(("I", "F")):
-        return _from_values(np.asarray(image), levels, _orientation(image))
+        return _from_values(np.asarray(image), levels, orientation(image))
     shape = image.size
     drafted = image.draft(None, (least_side, least_side)) if least_side else None
     return _from_image(image, shape, drafted[1] if drafted else None)
@@ -115,7 +115,7 @@ def resized(image: Image.Image, size: tuple[int, int], filter: str, box: Box) ->
     return pixels if image.mode == "RGB" else pixels.repeat(3, 2)
 
 
-def _orientation(image: Image.Image) -> int:
+def orientation(image: Image.Image) -> int:
     try:
         return int(image.getexif().get(ExifTags.Base.Orientation, 1))
     except (SyntaxError, ValueError, TypeError):  # damaged metadata does not spoil the pixels
@@ -126,10 +126,10 @@ def _from_image(
     image: Image.Image,
     shape: tuple[int, int] | None = None,
     box: Box | None = None,
-    orientation: int | None = None,
+    turn: int | None = None,
 ) -> Picture:
     image.load()  # first, since Pillow turns a TIFF as it loads it
-    orientation = orientation or _orientation(image)
+    turn = turn or orientation(image)
     shape = shape or image.size
     width, height = box[2:] if box else image.size
     if image.has_transparency_data:
@@ -139,12 +139,12 @@ def _from_image(
     elif image.mode not in ("RGB", "L"):
         image = image.convert("RGB")
 
-    if orientation in _TURNS:
-        image = image.transpose(_TURNS[orientation])
-    if orientation in (5, 6, 7, 8):
+    if turn in _TURNS:
+        image = image.transpose(_TURNS[turn])
+    if turn in (5, 6, 7, 8):
         shape, width, height = (shape[1], shape[0]), height, width
-    left = image.width - width if orientation in (2, 3, 6, 7) else 0
-    top = image.height - height if orientation in (3, 4, 7, 8) else 0
+    left = image.width - width if turn in (2, 3, 6, 7) else 0
+    top = image.height - height if turn in (3, 4, 7, 8) else 0
     return Picture(image, (left, top, left + width, top + height), shape)
 
 
@@ -160,10 +160,10 @@ def _extremes(values: NDArray[Any]) -> tuple[float, float]:
     return float(ordered[strays]), float(ordered[-1 - strays])
 
 
-def _from_values(values: NDArray[Any], levels: Levels | None, orientation: int) -> Picture:
+def _from_values(values: NDArray[Any], levels: Levels | None, turn: int) -> Picture:
     """From grey or RGB of any depth, with or without alpha."""
     if values.dtype == np.uint8:
-        return _from_image(Image.fromarray(values), orientation=orientation)
+        return _from_image(Image.fromarray(values), turn=turn)
     full = np.iinfo(values.dtype).max if values.dtype.kind in "iu" else 1
     full = 65535 if values.dtype == np.int32 else full  # Pillow's way to hold 16 bits
     values = np.atleast_3d(values)
@@ -179,7 +179,7 @@ def _from_values(values: NDArray[Any], levels: Levels | None, orientation: int) 
 
     channels = np.dstack([eight_bits(colour, *(levels or (0, full))), eight_bits(alpha, 0, full)])
     image = Image.fromarray(channels[..., 0] if channels.shape[2] == 1 else channels)
-    return _from_image(image, orientation=orientation)._replace(extremes=extremes)
+    return _from_image(image, turn=turn)._replace(extremes=extremes)
 
 
 def _tiff_frames(data: bytes, levels: Levels | None) -> Iterator[Callable[[], Picture]]:

@@ -27,32 +27,33 @@ class Mlp(nn.Module):
     ) -> None:
         """`levels` is 0 for a quantity. Those in `gaps` were sometimes missing, and get a flag."""
         super().__init__()
-        self._numbers = [place for place, count in enumerate(levels) if not count]
-        self._gaps = list(gaps)
+        numbers = [place for place, count in enumerate(levels) if not count]
         codes = [
             (p, code) for p, count in enumerate(levels) for code in range(min(count, _MOST_CODES))
         ]
-        places, values = torch.tensor(codes, dtype=torch.long).view(-1, 2).T
-        self.places, self.codes = (
-            nn.Buffer(places, persistent=False),
-            nn.Buffer(values.float(), persistent=False),
+        self.numbers, self.gaps, self.places, self.codes = (
+            nn.Buffer(torch.tensor(values, dtype=torch.long), persistent=False)
+            for values in (
+                numbers,
+                gaps,
+                [place for place, _ in codes],
+                [code for _, code in codes],
+            )
         )
-        self.register_buffer("centre", torch.zeros(len(self._numbers)))
-        self.register_buffer("scale", torch.ones(len(self._numbers)))
-        self.layers = Layers(classes, [len(self._numbers) + len(gaps) + len(codes)], layers, init)
+        self.register_buffer("centre", torch.zeros(len(numbers)))
+        self.register_buffer("scale", torch.ones(len(numbers)))
+        self.layers = Layers(classes, [len(numbers) + len(gaps) + len(codes)], layers, init)
 
     def standardise(self, features: Tensor) -> None:
-        numbers = features[:, self._numbers].double()
+        numbers = features[:, self.numbers].double()
         centre = numbers.nanmean(0).nan_to_num()
         deviation = (numbers - centre).square().nanmean(0).sqrt()
         self.centre.copy_(centre)
         self.scale.copy_(torch.where(deviation > 1e-30, 1 / deviation, 0))
 
     def forward(self, features: Tensor, mirrored: Tensor | None = None) -> Tensor:
-        numbers = (
-            ((features[:, self._numbers] - self.centre) * self.scale).nan_to_num().clamp(-6, 6)
-        )
-        gaps = features[:, self._gaps].isnan()
+        numbers = ((features[:, self.numbers] - self.centre) * self.scale).nan_to_num().clamp(-6, 6)
+        gaps = features[:, self.gaps].isnan()
         codes = features[:, self.places].clamp(max=_MOST_CODES - 1) == self.codes
         logits: Tensor = self.layers(torch.cat([numbers, gaps.float(), codes.float()], 1))
         return logits
