@@ -31,7 +31,7 @@ def main():
     parser.add_argument("--repeats", type=int, default=3, help="each with a seed of its own")
     parser.add_argument("--peer-python", default=sys.executable)
     parser.add_argument("--ultralytics-python")
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
 
     print("| Work | Beside | clfq, s | Peer, s | Ratio | Target | Also |\n|" + "---|" * 7)
     for suite, _, only in (wanted.partition(".") for wanted in arguments.only or SUITES):

@@ -1,7 +1,7 @@
 """The store: immutable blobs named by their SHA-256, and checked against it at each read."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
@@ -57,10 +57,21 @@ class Store:
         if cache if self.remote else missing:
             self.folder.write(digest, lambda: [data])
         if missing:
-            if remote := self.remote:
-                self.patiently(lambda: remote().put(digest, data))
-            self.patiently(lambda: self.catalog.stored(digest, len(data)))
+            self._send(digest, len(data), lambda: data)
         return digest
+
+    def put_parts(self, parts: Iterable[memoryview]) -> str:
+        """Like `put` with `cache`, for a large blob that is still being made."""
+        with self.folder.staged(parts) as (digest, size):
+            missing = self.keep([digest])
+        if missing:
+            self._send(digest, size, lambda: self.read(digest))
+        return digest
+
+    def _send(self, digest: str, size: int, data: Callable[[], bytes]) -> None:
+        if remote := self.remote:
+            self.patiently(lambda: remote().put(digest, data()))
+        self.patiently(lambda: self.catalog.stored(digest, size))
 
     def open(self, digest: str) -> BinaryIO:
         file = self.folder.open(digest)

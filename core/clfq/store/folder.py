@@ -3,15 +3,17 @@
 import hashlib
 import os
 import re
+import secrets
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from clfq.errors import BadInput
-from clfq.files import PARTIAL, is_disk_full, replacing
+from clfq.files import PARTIAL, flush, is_disk_full, replacing
 
 
 class BlobFolder:
@@ -55,6 +57,35 @@ class BlobFolder:
     def _write(self, digest: str, chunks: Iterable[bytes]) -> None:
         with replacing(self._path(digest), durable=self._limit is None) as file:
             file.writelines(chunks)
+
+    @contextmanager
+    def staged(self, parts: Iterable[memoryview]) -> Iterator[tuple[str, int]]:
+        """Write each part while the next is made. Gives their digest and size, then keeps them."""
+        self._grown, digest, name = (
+            True,
+            hashlib.sha256(),
+            self._root / f".{secrets.token_hex(8)}{PARTIAL}",
+        )
+        try:
+            with (
+                replacing(name, durable=self._limit is None) as file,
+                ThreadPoolExecutor(1) as writer,
+            ):
+
+                def write(part: memoryview) -> None:
+                    digest.update(part)
+                    file.write(part)
+
+                written: Future[None] = writer.submit(lambda: None)
+                for part in parts:
+                    written.result()
+                    written = writer.submit(write, part)
+                written.result()
+            yield digest.hexdigest(), name.stat().st_size
+            name.replace(self._path(digest.hexdigest()))
+            flush(self._root)
+        finally:
+            name.unlink(missing_ok=True)
 
     def delete(self, digest: str) -> None:
         self._path(digest).unlink(missing_ok=True)

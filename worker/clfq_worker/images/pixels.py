@@ -1,7 +1,7 @@
 """Decoded pixels in the store: one shard for each pack and way of decoding, made once."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import NamedTuple
@@ -17,6 +17,8 @@ from clfq.store.blobs import LostBlob, Store
 from clfq.store.sources import fingerprint
 from clfq_worker.context import Context
 
+_BYTES_AT_ONCE = 10**7
+
 
 class PixelShard(NamedTuple):
     """Two blobs of raw uint8 rows, and a fact for each row."""
@@ -26,7 +28,7 @@ class PixelShard(NamedTuple):
     contents: list[str]
     errors: list[str | None]
     shapes: list[tuple[int, int]]
-    extremes: Sequence[Sequence[float] | None]
+    extremes: list[Sequence[float] | None]
 
 
 def _recipe(pack: str, decoding: Decoding) -> str:
@@ -39,12 +41,23 @@ def planned(context: Context, step: str) -> Decoding:
 
 def decode_pack(context: Context, decoding: Decoding) -> Outcome:
     store, files = context.store, context.pack_files(context.pack)
-    found = decode.decode_all(
-        files, decoding, torch.get_num_threads(), context.tick, thumbnails=True
-    )
-    blobs = [store.put(array.tobytes(), cache=True) for array in (found.pixels, found.thumbnails)]
-    contents = list(map(fingerprint, files))
-    shard = PixelShard(blobs[0], blobs[1], contents, found.errors, found.shapes, found.extremes)
+    shard, thumbnails = PixelShard("", "", list(map(fingerprint, files)), [], [], []), []
+
+    def parts() -> Iterator[memoryview]:
+        step = max(torch.get_num_threads(), _BYTES_AT_ONCE // (3 * decoding.size**2))
+        for start in range(0, len(files), step):
+            part = files[start : start + step]
+            found = decode.decode_all(
+                part, decoding, torch.get_num_threads(), context.tick, thumbnails=True
+            )
+            thumbnails.append(found.thumbnails.tobytes())
+            shard.errors.extend(found.errors)
+            shard.shapes.extend(found.shapes)
+            shard.extremes.extend(found.extremes)
+            yield found.pixels.data
+
+    pixels = store.put_parts(parts())
+    shard = shard._replace(pixels=pixels, thumbnails=store.put(b"".join(thumbnails), cache=True))
     store.remember(
         _recipe(context.pack, decoding), store.put(json.dumps(shard).encode(), cache=True)
     )

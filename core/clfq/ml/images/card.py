@@ -37,7 +37,7 @@ class Decoder:
     def __call__(
         self, files: Sequence[bytes], how: Decoding, tick: Callable[[], None] = lambda: None
     ) -> tuple[Tensor, list[str | None]]:
-        if (how.fit, how.filter, how.enlarge) == ("squash", "bilinear", True):
+        if how.is_plain:
             if self._on_card is None and len(files) >= _TRIAL:
                 self._on_card = self._card_wins(files[:_AT_ONCE], how)
             if self._on_card:

@@ -33,6 +33,10 @@ class Decoding:
     frame: int | str | None = None
     levels: Levels | None = None  # for images of over 8 bits; None is their type's whole range
 
+    @property
+    def is_plain(self) -> bool:
+        return (self.fit, self.filter, self.enlarge) == ("squash", "bilinear", True)
+
     def at_frame(self, frame: int | str | None) -> Self:
         """With this frame in place of the model's own, if one is given."""
         return self if frame is None else replace(self, frame=frame)
@@ -158,6 +162,6 @@ def decode_all(
             picture.extremes,
         )
         if thumbnails:
-            found.thumbnails[row] = duplicates.thumbnail(picture)
+            found.thumbnails[row] = duplicates.thumbnail(picture, pixels if how.is_plain else None)
 
     return found._replace(errors=each(files, how, keep, threads, tick))

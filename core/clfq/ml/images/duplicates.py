@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from ..rows import Rows
-from .formats import Picture
+from .formats import Picture, resized
 
 SIDE = 32
 # A thumbnail is a grey picture, a much smaller one in colour, and the grey one's finest detail.
@@ -36,10 +36,13 @@ _NEAR = np.clip(np.arange(SIDE) + np.array([[-1], [0], [1]]), 0, SIDE - 1)
 _AROUND = (_NEAR[:, None, :, None] * SIDE + _NEAR[None, :, None, :]).reshape(9, _GREYS)
 
 
-def thumbnail(picture: Picture) -> NDArray[np.uint8]:
+def thumbnail(picture: Picture, squashed: NDArray[np.uint8] | None = None) -> NDArray[np.uint8]:
+    """`squashed` is the whole picture as a square, if that has been made anyway."""
     bilinear, image, box = Image.Resampling.BILINEAR, picture.image, picture.box
-    if max(image.size) > 512:
-        image, box = image.resize((256, 256), bilinear, box, 2.0), (0, 0, 256, 256)
+    if image.width * image.height > 256**2:  # a smaller one is cheap, and its grain is faint
+        if squashed is None or len(squashed) < 4 * SIDE:
+            squashed = resized(image, (4 * SIDE, 4 * SIDE), "bilinear", box)
+        image, box = Image.fromarray(squashed), (0, 0, len(squashed), len(squashed))
     grey = np.asarray(image.convert("L").convert("F").resize((SIDE, SIDE), bilinear, box)).ravel()
     colour = np.asarray(image.resize((8, 8), bilinear, box, 4.0).convert("RGB")).ravel()
     grain = 128 + _GRAIN_STEPS * (grey - grey[_AROUND].mean(0))
