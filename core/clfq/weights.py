@@ -11,17 +11,24 @@ from clfq.settings import Settings
 from clfq.specs import TrainSpec
 from clfq.store.blobs import Store
 
+_NAMES = "models.json"
+
 
 def full_name(name: str, settings: Settings) -> str:
     """A model's name with its weights' tag. Asking timm takes seconds, so the answer is kept."""
-    memory = settings.home / "models.json"
-    known: dict[str, str] = json.loads(memory.read_text()) if memory.exists() else {}
-    if name not in known:
-        from clfq.ml.images import backbones
+    memory = settings.home / _NAMES
+    if memory.exists() and (found := json.loads(memory.read_text()).get(name)):
+        return str(found)
+    from clfq.ml.images import backbones
 
-        known[name] = backbones.find(name).model
-        write_private(memory, json.dumps(known))
-    return known[name]
+    remember_names(settings)
+    return backbones.find(name).model
+
+
+def remember_names(settings: Settings) -> None:
+    from clfq.ml.images import backbones
+
+    write_private(settings.home / _NAMES, json.dumps(backbones.full_names()))
 
 
 def read_file(spec: TrainSpec) -> bytes:

@@ -18,6 +18,7 @@ from importlib import import_module
 
 import torch
 
+from clfq import weights
 from clfq.cluster.join import Cluster
 from clfq.cluster.slots import Slot
 from clfq.errors import BadInput, OutOfReach, Unreachable
@@ -78,7 +79,8 @@ class Runner:
         threading.Thread(target=_listen, args=arguments, daemon=True).start()
         for name in STEPS:
             import_module(f"clfq_worker.steps.{name}")
-        import_module("timm")
+        with suppress(OSError):  # this imports timm, and spares this machine's clients doing so
+            weights.remember_names(self._settings)
         torch.optim.Adam([torch.zeros(1)])  # the first optimiser imports a second's worth of torch
         device, kind = _device(self._slot)
         gc.freeze()
@@ -87,7 +89,7 @@ class Runner:
             torch.set_num_threads(order.threads)
             on_cpu = order.claim.step.device == "cpu"
             self._channel.send(self._run(order.claim, torch.device("cpu") if on_cpu else device))
-            self._tidy()
+            self._tidy(between_shards=bool(order.claim.shard))
 
     def _run(self, claim: Claim, device: torch.device) -> Report:
         try:
@@ -114,10 +116,11 @@ class Runner:
                 time.sleep(1)
         return self._cluster
 
-    def _tidy(self) -> None:
-        gc.collect()
-        if torch.cuda.is_initialized():
-            torch.cuda.empty_cache()
+    def _tidy(self, between_shards: bool) -> None:
+        if not between_shards:
+            gc.collect()
+            if torch.cuda.is_initialized():
+                torch.cuda.empty_cache()
         if self._cluster:
             self._cluster.store.folder.trim()
 

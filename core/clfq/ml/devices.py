@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 
 import torch
+from torch import Tensor, nn
 
 
 def chosen(device: torch.device | str | None) -> torch.device:
@@ -46,6 +48,34 @@ def fast_dtype(device: torch.device) -> torch.dtype:
     else:
         native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
     return torch.bfloat16 if native else torch.float32
+
+
+@contextmanager
+def sparing_depthwise(network: nn.Module) -> Iterator[None]:
+    """On a CPU, oneDNN has quick bfloat16 gradients for only the plainest depthwise convolution.
+
+    The others take up to 100 times as long as in float32, so within this block they run in that.
+    """
+
+    def in_float32(forward: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+        with torch.autocast("cpu", enabled=False):
+            return forward(inputs.float()).to(inputs.dtype)
+
+    slow = [
+        layer
+        for layer in network.modules()
+        if isinstance(layer, nn.Conv2d)
+        and layer.weight.is_cpu
+        and 1 < layer.groups == layer.in_channels
+        if (layer.kernel_size, layer.stride) != ((3, 3), (1, 1))
+    ]
+    for layer in slow:
+        vars(layer)["forward"] = partial(in_float32, layer.forward)
+    try:
+        yield
+    finally:
+        for layer in slow:
+            del layer.forward
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -6,9 +6,10 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from . import inference
-from .devices import fast_dtype, is_out_of_memory, one_thread
+from .devices import fast_dtype, is_out_of_memory, one_thread, sparing_depthwise
 from .examples import Examples
 from .graphs import Replayed
 from .images.augment import Augment
@@ -16,6 +17,7 @@ from .learner import Learner
 from .recipe import Recipe
 
 _LONG = 200  # steps, which repay capturing CUDA graphs and letting cuDNN try its kernels
+_CACHED_VALUES = 2_400_000  # of input, whose activations about fill a processor's cache
 _UNEVEN = 3  # classes are evened once one has this many times another's examples
 _MOST_REPEATS = 50  # of a rare class's example, for each use of a common one's
 
@@ -42,6 +44,7 @@ class Trainer(Learner):
         self._weights = [weight for weight in network.parameters() if weight.requires_grad]
         self._labels = train.labels.to(self._device)
         self._half = fast_dtype(self._device) == torch.bfloat16
+        self._divisible = False
         self._replayed: Replayed | None = None
         self.best: dict[str, Tensor] = {}
         self.sums = torch.zeros(2, device=self._device)  # this epoch's loss and right answers
@@ -54,7 +57,8 @@ class Trainer(Learner):
         small = self._train.plain(torch.arange(1)).ndim == 2 and work < 30_000_000
         long = self._device.type == "cuda" and self.steps_per_epoch * self.recipe.epochs >= _LONG
         self._replayed = Replayed(self.network, self._passes) if long and not self.wary else None
-        with one_thread() if small else torch.backends.cudnn.flags(True, benchmark=long):
+        tuning = one_thread() if small else torch.backends.cudnn.flags(True, benchmark=long)
+        with tuning, sparing_depthwise(self.network):
             self._run(pause)
         self._replayed = None
 
@@ -63,6 +67,10 @@ class Trainer(Learner):
         while not self._done():
             epoch = len(at.curves)
             self.network.train()
+            # Without batch statistics, a batch in parts gives the same gradients.
+            self._divisible = not any(
+                isinstance(m, _BatchNorm) and m.training for m in self.network.modules()
+            )
             batches = self._batches(epoch)[at.step - epoch * self.steps_per_epoch :]
             for index, inputs in self._train.feed(batches):
                 pause()
@@ -153,6 +161,8 @@ class Trainer(Learner):
 
     def _backward(self, index: Tensor, inputs: Tensor, epoch: int, progress: float) -> Tensor:
         augment, parts = self.recipe.augment, math.ceil(len(index) / self.position.micro_batch)
+        if inputs.is_cpu and self._divisible:
+            parts = max(parts, min(len(index), round(inputs.numel() / _CACHED_VALUES)))
         passes = self._replayed if self._replayed and parts == 1 else self._passes
         found = []
         for rows, part in zip(index.tensor_split(parts), inputs.tensor_split(parts), strict=True):

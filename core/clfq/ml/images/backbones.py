@@ -3,6 +3,7 @@
 import difflib
 import io
 import os
+from functools import cache
 from typing import Any, NamedTuple
 
 import safetensors.torch
@@ -30,24 +31,33 @@ class Backbone(NamedTuple):
         return {"name": "transfer"} | {k: v for k, v in fields.items() if k != "pretrained"}
 
 
-def find(name: str) -> Backbone:
-    """timm's model of this name, or else torchvision's."""
+@cache
+def full_names() -> dict[str, str]:
+    """Each name that --model takes, and that name with its weights' tag. timm's come first."""
     import timm
     from torchvision import models
 
-    if timm.is_model(name) and name not in (f"{name.partition('.')[0]}.", ""):
-        tags = timm.list_pretrained(f"{name.partition('.')[0]}.*")
-        if "." not in name or name in tags:
-            config: Any = timm.models.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
-            model = f"{name}.{config.tag}" if "." not in name and config.tag else name
-            size = 224 if "dinov2" in name else config.input_size[-1]  # its own 518 is very slow
-            return Backbone("timm", model, size, [*config.mean], [*config.std], config.has_weights)
-    elif name in (theirs := models.list_models(models)):
+    names = {name: name for name in (*models.list_models(models), *timm.list_pretrained())}
+    for name in timm.list_models():
+        tag = getattr(timm.models.get_pretrained_cfg(name), "tag", None)
+        names[name] = f"{name}.{tag}" if tag else name
+    return names | {full: full for full in names.values() if full not in names}
+
+
+def find(name: str) -> Backbone:
+    import timm
+    from torchvision import models
+
+    if (model := full_names().get(name)) and timm.is_model(name):
+        config: Any = timm.models.get_pretrained_cfg(model) or timm.models.PretrainedCfg()
+        size = 224 if "dinov2" in name else config.input_size[-1]  # its own 518 is very slow
+        return Backbone("timm", model, size, [*config.mean], [*config.std], config.has_weights)
+    if model:
         preset = models.get_model_weights(name).DEFAULT.transforms()
         return Backbone(
             "torchvision", name, preset.crop_size[0], [*preset.mean], [*preset.std], True
         )
-    known = timm.list_pretrained() if "." in name else [*timm.list_models(), *theirs]
+    known = [other for other in full_names() if ("." in other) == ("." in name)]
     close = difflib.get_close_matches(name, ["auto", "cnn", *known], n=1, cutoff=0.5)
     hint = f" Did you mean {close[0]}?" if close else ""
     raise BadInput(

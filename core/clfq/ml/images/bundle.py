@@ -1,5 +1,6 @@
 """A model of images as one bundle: weights, classes, preprocessing and calibration."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -14,15 +15,15 @@ from .. import BUNDLE_WEIGHTS, checkpoint, devices, inference, runtime
 from ..answers import Calibration
 from ..bundle import Predictions, dump_config, read_config
 from ..layers import Layers
-from . import decode
 from .card import Decoder
 from .cnn import Cnn
-from .decode import Decoding, Pixels
+from .decode import Decoding, decode_all
 from .transfer import Transfer
 
 _NETWORKS: dict[str, type[nn.Module]] = {"cnn": Cnn, "layers": Layers, "transfer": Transfer}
 _LIBRARIES = ("imagecodecs", "onnx", "onnxruntime", "pi-heif", "pillow", "tifffile", "torch")
 _PIXELS_AT_ONCE = 2**25
+_TURN = 8  # images that a thread decodes and then runs, so each task keeps the cache for a while
 _WORTH_TRACING = 64  # images
 
 
@@ -75,21 +76,26 @@ class ImageBundle:
         """From image files' bytes to probabilities."""
         how, threads = self.decoding.at_frame(frame), torch.get_num_threads()
         logits = np.zeros((len(files), len(self.classes)), np.float32)
+        errors: list[str | None] = [None] * len(files)
         self._asked += len(files)
         if self._asked >= _WORTH_TRACING and (run := self._quick):
 
-            def use(row: int, _: object, pixels: Pixels) -> None:
-                logits[row] = run(pixels[None])[0]
+            def turn(number: int) -> None:
+                part = slice(number * _TURN, (number + 1) * _TURN)
+                decoded = decode_all(files[part], how, tick=tick)
+                logits[part], errors[part] = (
+                    [run(p[None])[0] for p in decoded.pixels],
+                    decoded.errors,
+                )
 
-            errors = decode.each(files, how, use, threads, tick)
+            devices.in_threads(turn, math.ceil(len(files) / _TURN), threads)
         else:
-            errors, step = [], max(1, _PIXELS_AT_ONCE // how.size**2)
-            for start in range(0, len(files), step):
-                images, theirs = self._decoder(files[start : start + step], how, tick)
-                logits[start : start + step] = inference.outputs(
+            step = max(1, _PIXELS_AT_ONCE // how.size**2)
+            for part in (slice(start, start + step) for start in range(0, len(files), step)):
+                images, errors[part] = self._decoder(files[part], how, tick)
+                logits[part] = inference.outputs(
                     self.network, images.__getitem__, len(images), tick
                 )
-                errors += theirs
         probabilities = self.calibration.probabilities(logits)
         probabilities[[error is not None for error in errors]] = np.nan
         return Predictions(probabilities, errors)

@@ -111,33 +111,6 @@ def _reason(error: Exception) -> str:
     return "the file is cut short" if "truncated" in str(error).lower() else f"damaged: {error}"
 
 
-def each(
-    files: Sequence[bytes],
-    how: Decoding,
-    use: Callable[[int, Picture, Pixels], None],
-    threads: int = 1,
-    tick: Callable[[], None] = lambda: None,
-) -> list[str | None]:
-    """Decode each file and `use` it, in one thread while it is in the cache. Returns the errors."""
-    errors: list[str | None] = [None] * len(files)
-
-    def one(row: int) -> None:
-        tick()
-        with _memory_turn(files[row], how):
-            try:
-                picture = _read(files[row], how)
-                pixels = _fitted(picture, how)
-            except (MemoryError, ImportError):
-                raise
-            except Exception as error:  # a damaged file makes a decoder raise almost anything
-                errors[row] = _reason(error)
-            else:
-                use(row, picture, pixels)
-
-    in_threads(one, len(files), threads)
-    return errors
-
-
 def decode_all(
     files: Sequence[bytes],
     how: Decoding,
@@ -150,18 +123,27 @@ def decode_all(
     found = Decoded(
         np.zeros((count, how.size, how.size, 3), np.uint8),
         np.zeros((count if thumbnails else 0, duplicates.LENGTH), np.uint8),
-        [],
+        [None] * count,
         [(0, 0)] * count,
         [None] * count,
     )
 
-    def keep(row: int, picture: Picture, pixels: Pixels) -> None:
-        found.pixels[row], found.shapes[row], found.extremes[row] = (
-            pixels,
-            picture.shape,
-            picture.extremes,
-        )
+    def one(row: int) -> None:
+        picture = _read(files[row], how)
+        found.pixels[row] = pixels = _fitted(picture, how)
+        found.shapes[row], found.extremes[row] = picture.shape, picture.extremes
         if thumbnails:
             found.thumbnails[row] = duplicates.thumbnail(picture, pixels if how.is_plain else None)
 
-    return found._replace(errors=each(files, how, keep, threads, tick))
+    def guarded(row: int) -> None:
+        tick()
+        try:
+            with _memory_turn(files[row], how):
+                one(row)
+        except (MemoryError, ImportError):
+            raise
+        except Exception as error:  # a damaged file makes a decoder raise almost anything
+            found.errors[row] = _reason(error)
+
+    in_threads(guarded, count, threads)
+    return found
