@@ -13,6 +13,7 @@ from harness import HERE, settle, timed, until, warm_stack
 from photos import laid_out, repeated
 from predict import predicted
 
+SILENT = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 SLOTS, UNITS = 64, 10_000
 
 
@@ -31,10 +32,10 @@ def _running(machine, processes):
 
 def _with_a_core_each(bench, seed, workers, photos, folder):
     with warm_stack("--workers", 0) as machine:
-        machine.prefix, started = [], []
+        started = []
         for core in range(workers):
             machine.prefix = ["taskset", "-c", str(core)]
-            started.append(machine.start("worker", stderr=subprocess.DEVNULL))
+            started.append(machine.start("worker", **SILENT))
         machine.prefix = []
         with _running(machine, started):
             options = [
@@ -71,10 +72,7 @@ def slots(bench, seed):
     """Real supervisors, Celery and Redis. Only the runners are stand-ins."""
     with warm_stack("--workers", 0) as machine:
         command = [sys.executable, HERE / "sleeper.py"]
-        workers = [
-            subprocess.Popen(command, env=machine.environ, stderr=subprocess.DEVNULL)
-            for _ in range(SLOTS)
-        ]
+        workers = [subprocess.Popen(command, env=machine.environ, **SILENT) for _ in range(SLOTS)]
         with _running(machine, workers):
             client = Client(home=machine.home)
             redis = client.cluster.stack.processes()["redis"]

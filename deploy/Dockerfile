@@ -2,7 +2,9 @@
 FROM python:3.12-slim
 
 COPY . /source
-RUN pip install --no-cache-dir --constraint /source/constraints.txt '/source[postgres]' \
+# LightGBM needs OpenMP, which the slim image lacks.
+RUN apt-get update && apt-get install --yes --no-install-recommends libgomp1 \
+    && pip install --no-cache-dir --constraint /source/constraints.txt '/source[postgres]' \
     && useradd --uid 10001 --create-home clfq \
     && install --directory --owner clfq /data
 

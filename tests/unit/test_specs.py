@@ -1,11 +1,13 @@
 import pytest
-from hypothesis import given
+import tomli_w
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from clfq import BadInput, text
+from clfq import BadInput, models, text
 from clfq.cluster.slots import Gpu, Slot, slots, visible
-from clfq.specs import TrainSpec
-from clfq.values import seconds
+from clfq.specs import TRIED, SweepSpec, TrainSpec
+from clfq.values import is_job, job_id, parsed, seconds
+from clfq_worker.proposals import proposals
 
 
 @pytest.mark.parametrize(
@@ -74,3 +76,55 @@ def test_a_worker_starts_for_each_visible_gpu():
     assert [slot.gpu for slot in slots(CARDS, Slot(), only=[])] == [None]
     with pytest.raises(BadInput, match="no GPU 7"):
         slots(CARDS, Slot(), only=[7])
+
+
+nonsense = st.text("0123456789.,=-e:@/ abjlmor_'\0", max_size=14) | st.text(max_size=6)
+toml_values = st.recursive(
+    st.integers(-(2**63), 2**63 - 1) | st.floats() | st.booleans() | nonsense,
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(st.sampled_from(["type", "units", "a"]), inner)
+    ),
+    max_leaves=4,
+)
+
+
+@settings(max_examples=400)
+@given(st.sampled_from([*SweepSpec.model_fields, "junk", "cls"]), toml_values)
+def test_any_recipe_is_taken_or_refused_clearly(tmp_path_factory, name, value):
+    recipe = tmp_path_factory.getbasetemp() / "fuzzed.toml"
+    recipe.write_text(tomli_w.dumps({name: value}))
+    for kind in (TrainSpec, SweepSpec):
+        try:
+            spec = kind.parse(data="photos", recipe=str(recipe))
+            spec.check("image")
+        except BadInput as refusal:
+            assert str(refusal).endswith((".", "?"))
+        else:
+            assert kind.model_validate_json(spec.model_dump_json()) == spec
+
+
+@settings(max_examples=400)
+@given(st.sampled_from(TRIED), nonsense)
+def test_any_values_to_try_are_refused_clearly_or_give_a_trial(name, written):
+    try:
+        spec = SweepSpec.parse(data="photos", tries=f"{name}={written}")
+        spec.check("image")
+    except BadInput as refusal:
+        assert "--" in str(refusal)
+    else:
+        assert spec.trial(next(proposals(spec, []))).kind == "train"
+
+
+@settings(max_examples=400)
+@given(st.sampled_from(["", "job:", "models:/", "a@"]), nonsense)
+def test_any_model_reference_is_refused_clearly_or_has_one_meaning(prefix, rest):
+    written = prefix + rest
+    try:
+        models.check_written(written)
+        meanings = [is_job(written) and parsed(job_id, written) >= 0, ":/" in written]
+        meanings.append(not any(meanings) and "'" not in models.name_and_alias(written)[0])
+    except BadInput as refusal:
+        assert written.strip() in str(refusal)
+    else:
+        assert sum(meanings) == 1

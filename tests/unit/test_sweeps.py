@@ -1,0 +1,77 @@
+from itertools import islice
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from clfq import BadInput
+from clfq.specs import SweepSpec
+from clfq_worker.halving import is_behind
+from clfq_worker.proposals import proposals
+
+
+def sweep(*tries, **options):
+    spec = SweepSpec.parse(data="photos", tries=list(tries), **options)
+    spec.check("image")
+    return spec
+
+
+@pytest.mark.parametrize(
+    ("tries", "options", "words"),
+    [
+        ([], {}, "needs values to try"),
+        (["lr"], {}, "model=cnn,resnet18"),
+        (["lr=1,2", "lr=3"], {}, "each option once"),
+        (["lr=1..0"], {}, "to a higher one"),
+        (["lr=0.1,fast"], {}, "--lr fast"),
+        (["split=1/1,2/1"], {}, "a sweep can try model"),
+        (["epochs=1.5..3"], {}, "--epochs 1.5"),
+        (["flip=0..1"], {}, "list its values"),
+        (["lr=1,2"], {"lr": 3}, "either --lr or --try"),
+        (["model=mlp,gbdt"], {}, "holds images"),
+        (
+            [f"{name}={','.join(map(str, range(4, 40)))}" for name in ("epochs", "size")],
+            {},
+            "limit is 1,000",
+        ),
+    ],
+)
+def test_a_sweep_that_cannot_work_is_refused(tries, options, words):
+    with pytest.raises(BadInput) as refusal:
+        sweep(*tries, **options)
+    assert words in str(refusal.value)
+
+
+@given(st.integers(1, 5), st.integers(1, 5), st.none() | st.integers(1, 30), st.integers(0, 99))
+def test_a_grid_has_no_point_twice_however_it_is_resumed(epochs, sizes, trials, seed):
+    values = (",".join(str(8 + n) for n in range(count)) for count in (epochs, sizes))
+    spec = sweep(
+        *map("=".join, zip(("epochs", "size"), values, strict=True)), trials=trials, seed=seed
+    )
+    points = list(proposals(spec, []))
+    assert (
+        len({tuple(point.values()) for point in points})
+        == len(points)
+        == min(trials or 99, epochs * sizes)
+    )
+    assert list(proposals(spec, [None] * (len(points) // 2))) == points[len(points) // 2 :]
+
+
+def test_a_wide_range_is_searched_on_a_log_scale_and_whole_numbers_stay_whole():
+    spec = sweep("lr=1e-6..1", "batch-size=16..64", "flip=true,false", trials=100)
+    trials = [spec.trial(options) for options in islice(proposals(spec, []), 30)]
+    assert sum(trial.lr < 1e-3 for trial in trials) > 8 < sum(trial.lr > 1e-3 for trial in trials)
+    assert all(16 <= trial.batch_size <= 64 for trial in trials)
+    assert {trial.flip for trial in trials} == {True, False}
+
+
+@given(st.lists(st.floats(0.1, 2), min_size=1, max_size=24, unique=True))
+def test_halving_never_stops_the_best_trial_so_far_and_spares_the_first_two(losses):
+    curves = [[{"val/accuracy": 0, "val/calibrated_loss": loss}] * 2 for loss in losses]
+    for number, curve in enumerate(curves):
+        behind = is_behind(curve, 18, [(other, 18) for other in curves[:number]], "loss")
+        earlier = losses[: number + 1]
+        if number < 2 or earlier[-1] == min(earlier):
+            assert not behind
+        elif earlier[-1] == max(earlier):
+            assert behind
