@@ -21,7 +21,7 @@ class Collected(Record):
 def collect(cluster: Cluster, older_than: float, dry_run: bool) -> Collected:
     ledger, store = cluster.ledger, cluster.store
     owners = store.catalog.owners()
-    jobs = ledger.jobs(ledger.ids(list(owners)))
+    jobs = ledger.jobs(sorted(ledger.ids(list(owners))))  # a sweep before its trials
     with registry(cluster) as models:
         protected = models.protected()
     cutoff = cluster.redis.time()[0] + 1 - older_than

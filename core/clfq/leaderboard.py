@@ -32,8 +32,8 @@ def ranked(sweep: Job, jobs: Sequence[Job]) -> list[Trial]:
         )
 
     def place(found: Trial) -> tuple[float, ...]:
-        if metric not in found.metrics:
-            return 2 + (found.state in ("failed", "cancelled")), found.id
+        if (lost := found.state in ("failed", "cancelled")) or metric not in found.metrics:
+            return 2 + lost, found.id
         return (
             found.state == "stopped",
             sign * found.metrics[metric],

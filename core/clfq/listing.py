@@ -248,7 +248,7 @@ class Images:
 
                 opener = partial(io.BytesIO, data.source.read(file.location, None))
                 with suppress(NoImagesNamed, UnreadableTable):
-                    table = Table(file.path, opener, self._spec.sheet, self._spec.header)
+                    table = Table(file.path, opener, self._spec)
                     found[file.path] = LabelsFile(table, list(data.images))
         chosen = [path for path in found if "test" not in Path(path).name.lower()] or list(found)
         if len(chosen) > 1:

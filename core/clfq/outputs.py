@@ -4,13 +4,12 @@ import json
 import shutil
 import tempfile
 from collections.abc import Collection, Iterator
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from clfq.data.manifest import Manifest
 from clfq.errors import BadInput
-from clfq.files import replacing, write_private
+from clfq.files import replacing, taking_turns, write_private
 from clfq.jobs.record import DATASET, FINAL, PREDICTIONS, PREVIEW, ROWS, Job
 from clfq.ml import BUNDLE_CONFIG, BUNDLE_FILES
 from clfq.reporter import Reporter
@@ -118,7 +117,9 @@ def _write_predictions(
         from clfq.appending import Earlier
 
         if len(first) or not path.exists():
-            Earlier(path).extend(first.schema, batches())
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with taking_turns(path.resolve().parent):
+                Earlier(path).extend(first.schema, batches())
     else:
         with replacing(path) as file:
             WRITERS[path.suffix.lower()](file, first.schema, batches())
@@ -153,20 +154,16 @@ class Deliveries:
 
     def deliver(self, store: Store, job: Job, reporter: Reporter) -> Path | None:
         note = self._folder / Path(job.uid).name
-        if not note.exists():
+        try:
+            written, force = json.loads(note.read_text())
+        except FileNotFoundError:
             return None
-        from filelock import FileLock
-
-        with FileLock(self._folder / "lock") if job.spec["append"] else nullcontext():
-            try:
-                written, force = json.loads(note.read_text())
-                check_predictions_path(path := Path(written), force, PREVIEW in job.files)
-                _write_predictions(store, job, path, job.spec["append"], reporter)
-            except FileNotFoundError:
-                return None
-            except BadInput as refusal:
-                note.unlink(missing_ok=True)
-                raise BadInput(f"{refusal} To get them: clfq fetch {job.id} -o FILE") from None
+        try:
+            check_predictions_path(path := Path(written), force, PREVIEW in job.files)
+            _write_predictions(store, job, path, job.spec["append"], reporter)
+        except BadInput as refusal:
             note.unlink(missing_ok=True)
+            raise BadInput(f"{refusal} To get them: clfq fetch {job.id} -o FILE") from None
+        note.unlink(missing_ok=True)
         store.folder.trim()
         return path

@@ -2,10 +2,10 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, cast
+from typing import BinaryIO, NamedTuple, cast
 
 import pyarrow as pa
 
@@ -13,6 +13,7 @@ from clfq import text
 from clfq.data import layout, roles, rows, samples
 from clfq.data.manifest import TableFile, TableManifest
 from clfq.data.tables import shards
+from clfq.data.tables.heading import Known
 from clfq.data.tables.table import Table
 from clfq.errors import BadInput
 from clfq.jobs.record import Shard
@@ -29,7 +30,7 @@ MAX_TRAINING_CELLS = 200_000_000
 _LOOKED_AT = 3000  # entries beside a table, in the search for images that it names
 
 
-def open_table(name: str, spec: Spec, settings: Settings) -> Table:
+def open_table(name: str, spec: Spec, settings: Settings, known: Known = ()) -> Table:
     if name.startswith("s3://"):
         prefix, _, key = name.rpartition("/")
         spool = tempfile.TemporaryFile(dir=settings.folder("hashes"))  # noqa: SIM115
@@ -44,7 +45,7 @@ def open_table(name: str, spec: Spec, settings: Settings) -> Table:
             file.seek(0)
             return file
 
-        return Table(name, opener, spec.sheet, spec.header)
+        return Table(name, opener, spec, known)
     path = samples.located(name, settings)
     if not path.is_file():
         raise BadInput(f"{name} is a folder, where a table was expected.")
@@ -52,8 +53,8 @@ def open_table(name: str, spec: Spec, settings: Settings) -> Table:
     return Table(
         name,
         lambda: cast(BinaryIO, pa.input_stream(path)) if packed else path.open("rb"),
-        spec.sheet,
-        spec.header,
+        spec,
+        known,
     )
 
 
@@ -233,7 +234,7 @@ class InputRows:
         self,
         table: Table,
         spec: Spec,
-        columns: Sequence[Mapping[str, Any]] | None,
+        columns: Known | None,
         reporter: Reporter,
     ) -> None:
         """`columns` are the model's, if it is trained yet."""

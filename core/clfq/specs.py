@@ -68,6 +68,9 @@ class Spec(BaseModel):
     sheet: Name | None = Field(
         None, title="NAME", description="A workbook's sheet, by name or position."
     )
+    encoding: Annotated[str, AfterValidator(values.encoding)] | None = Field(
+        None, title="NAME", description="A text table's, such as cp1250. Default: by its look."
+    )
     header: bool | None = Field(
         None, description="Whether a table has a header. Default: by its look."
     )
@@ -97,7 +100,7 @@ class Spec(BaseModel):
     )
 
     @classmethod
-    def parse(cls, **options: Any) -> Self:
+    def parse(cls, /, **options: Any) -> Self:
         """Validate the options that are not None, and word any refusal for a user."""
         try:
             return cls(**{name: value for name, value in options.items() if value is not None})
@@ -262,7 +265,7 @@ class TrainSpec(PreprocessSpec):
     layers: list[Layer] | None = Field(None, min_length=1, max_length=200)
 
     @classmethod
-    def parse(cls, **options: Any) -> Self:
+    def parse(cls, /, **options: Any) -> Self:
         """The options override those of their recipe."""
         given = {name: value for name, value in options.items() if value is not None}
         base = recipes.options(str(given["recipe"])) if "recipe" in given else {}
@@ -332,9 +335,8 @@ class SweepSpec(TrainSpec):
 
     def trial(self, tried: Mapping[str, Any]) -> TrainSpec:
         shared = {n: getattr(self, n) for n in TrainSpec.model_fields if n != "recipe"}
-        return TrainSpec.parse(
-            **shared | ({"layers": None} if "model" in tried else {}) | dict(tried)
-        )
+        layers = self.layers if tried.get("model", "layers") == "layers" else None
+        return TrainSpec.parse(**shared | {"layers": layers, **tried})
 
     def ends(self, name: str) -> list[str]:
         """An option's listed values, or the two ends of its range."""

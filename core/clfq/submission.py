@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 _READING = (
     "images",
     "sheet",
+    "encoding",
     "header",
     "label",
     "label_pattern",
@@ -126,7 +127,7 @@ class Submission:
             )
         from clfq import sheets
 
-        table = sheets.open_table(spec.data, spec, self._settings)
+        table = sheets.open_table(spec.data, spec, self._settings, config.get("columns", ()))
         return sheets.InputRows(table, spec, config.get("columns"), self._reporter)
 
     def _check(self) -> None:
@@ -164,7 +165,7 @@ class Submission:
                 )
             earlier = models.source_job(self._cluster, spec.data, "a dataset", _DATASETS)
             self._needs[DATASET], self._noun = earlier.id, earlier.noun
-            kept = (*DECODING, "decimal", "dates")
+            kept = {*DECODING, "decimal", "dates"}.difference(getattr(spec, "tries", ()))
             inherited = {k: earlier.spec[k] for k in kept if k not in spec.model_fields_set}
             if spec.split is None and spec.split_from is None:
                 inherited["split_from"] = earlier.id

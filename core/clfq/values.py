@@ -111,6 +111,14 @@ def pattern(value: str) -> str:
     return value
 
 
+def encoding(value: str) -> str:
+    try:
+        "".encode(value)
+    except (LookupError, ValueError):
+        raise ValueError("give a name such as utf-8, cp1250 or latin-1") from None
+    return value
+
+
 def frame(value: Any) -> int | str:
     if not re.fullmatch(r"max|[0-9]{1,6}", str(value)):
         raise ValueError("give a frame's number, counted from 0, or max")

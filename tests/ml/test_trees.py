@@ -69,9 +69,13 @@ def test_a_blend_survives_its_bundle_and_balance_finds_the_rare_class():
 
 
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(1, 3)), min_size=5, max_size=60))
-def test_folds_keep_groups_whole_and_none_is_empty(groups):
+def test_folds_keep_groups_whole_and_no_class_is_in_one_alone(groups):
     labels, sizes = np.array(groups).T
     numbers = np.repeat(np.arange(len(groups)), sizes)
     folds = folds_of(Split(None, labels[numbers], numbers), 5)
     assert len(set(zip(numbers, folds, strict=True))) == len(groups)
-    assert set(folds) == set(range(5))
+    assert all(
+        len(set(folds[labels[numbers] == label])) > 1
+        or set(folds[labels[numbers] == label]) == {-1}
+        for label in set(labels)
+    )

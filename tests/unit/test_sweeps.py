@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clfq import BadInput
+from clfq import BadInput, Job
+from clfq.leaderboard import ranked
 from clfq.specs import SweepSpec
 from clfq_worker.halving import is_behind
 from clfq_worker.proposals import proposals
@@ -75,3 +76,14 @@ def test_halving_never_stops_the_best_trial_so_far_and_spares_the_first_two(loss
             assert not behind
         elif earlier[-1] == max(earlier):
             assert behind
+
+
+def test_a_trial_that_was_lost_or_stopped_never_outranks_one_that_ended():
+    def job(number, state, loss, **result):
+        result["metrics"] = {"val_log_loss": loss}
+        spec = {"metric": "loss", "tries": {}}
+        return Job.model_construct(id=number, state=state, result=result, spec=spec)
+
+    jobs = [job(1, "cancelled", 0.1), job(2, "succeeded", 0.2, stopped=True)]
+    jobs += [job(3, "succeeded", 0.4), job(4, "succeeded", 0.3)]
+    assert [trial.id for trial in ranked(jobs[0], jobs)] == [4, 3, 2, 1]

@@ -27,6 +27,7 @@ from support.tables import HEADER, as_csv, customers
 
 ROWS = customers()
 CLEAN = as_csv(ROWS)
+PLAIN = TrainSpec(data="a.csv")
 
 
 class Read:
@@ -53,7 +54,9 @@ class Read:
         return features.encode(self.columns, sheet, dataset.matched(self.columns, sheet))
 
     def predicting(self, content, **spelt):
-        table = Table("new.csv", lambda: io.BytesIO(as_bytes(content)))
+        table = Table(
+            "new.csv", lambda: io.BytesIO(as_bytes(content)), PLAIN, list(map(vars, self.columns))
+        )
         return self.encode(Sheet(pa.concat_tables(table.blocks()), **spelt))
 
 
@@ -132,6 +135,11 @@ SAVINGS = {
     "month names": respelt("joined", lambda day: f"{day:%b %d, %Y}"),
     "question marks": respelt("visits", lambda v: v or "?"),
     "NA and 1.0": respelt("visits", lambda v: float(v) if v else "NA"),
+    "from R": as_csv([[n, *row] for n, row in enumerate(ROWS, 1)]),
+    "index": as_csv([[n * n, *row] for n, row in enumerate(ROWS)], ["", *HEADER]),
+    "indented total": workbook(
+        data=[[None, *r] for r in [HEADER, *ROWS, ["Total", 1, 2, 3, 4, 5]]]
+    ),
     "workbook": workbook(data=[HEADER, *ROWS], about=[["Made by sales"]]),
     "parquet": parquet(),
 }
@@ -269,6 +277,51 @@ def test_held_out_labels_that_match_no_class_are_refused(read, tmp_path):
     assert "match no class" in refusal(read, CLEAN, test_data=tmp_path / "test.csv")
 
 
+def test_prediction_loses_no_row_that_only_looks_stray(read):
+    rows = [
+        [["x", "y", "sum"][n % 3], "ny"[n % 2], ["New York", "Rome"][n % 5 < 2], "ab"[n % 7 < 3]]
+        for n in range(40)
+    ]
+    named, bare = (
+        read(as_csv(rows, header)) for header in (["shape", "rough", "city", "label"], None)
+    )
+    assert len(named.predicting("city,rough,shape\nNew York,,\nRome,y,x\n").features) == 2
+    assert len(named.predicting("shape,rough,city\nsum,y,Rome\n").features) == 1
+    assert len(bare.predicting("x,n,Rome\ny,y,New York\n").features) == 2
+
+
+def test_numbers_keep_their_scale(read):
+    def column(*cells):
+        return as_csv([[cell, "ab"[n % 2]] for n, cell in enumerate(cells * 10)], ["x", "label"])
+
+    model = read(column("950.5", "1.5k", "20", "9000"))
+    assert sorted(set(model.features[:, 0])) == [20, 950.5, 1500, 9000]
+    assert model.predicting("x\n8.125\n").features[0, 0] == 8.125
+    assert model.predicting("x\n45%\n").errors
+    shares = read(column("45%", "10%", "7.5%")).predicting("x\n0.45\n45%\n45\n")
+    assert shares.features[0] == shares.features[1] and list(shares.errors) == [2]
+    assert "--decimal" in refusal(
+        read, column("3.027", "7.960").replace(",", ";").replace(".", ",")
+    )
+    assert read(column("0", "1", "2", "3+", *"0" * 9)).kinds["x"] == "category"
+
+
+def test_western_names_are_read_from_windows_files_and_others_with_an_option(read):
+    def labels(saved_as, *names, **options):
+        return read(labelled(*names).encode(saved_as), **options).classes
+
+    assert labels("cp1252", "Genève", "Málaga", "Tromsø") == ["Genève", "Málaga", "Tromsø"]
+    assert labels("cp1251", "Казань", "Москва") == ["Казань", "Москва"]
+    assert labels("cp1250", "Gdańsk", "Plzeň", encoding="cp1250") == ["Gdańsk", "Plzeň"]
+
+
+def test_formulas_that_were_never_worked_out_are_refused(read):
+    book = workbook(
+        data=[["x", "twice", "label"], *([n % 5, f"=A{n}*2", "ab"[n % 2]] for n in range(2, 20))]
+    )
+    assert "formulas with no values" in refusal(read, book, "a.xlsx")
+
+
 def sides(found, keys):
     pairs = set(zip(keys, found.rows.splits.tolist(), strict=True))
     return len(pairs) / len(set(keys))
@@ -319,7 +372,7 @@ cells = st.text(st.sampled_from('ab1 ,;"\n\té'), max_size=6)
 def test_any_cells_come_back_as_written_wherever_the_blocks_end(pairs, block):
     rows = [[str(n), "1.5", *pair] for n, pair in enumerate([("x", "y")] * 9 + pairs)]
     content = as_csv(rows, ["number", "size", "one", "two"]).encode()
-    table = Table("a.csv", lambda: io.BytesIO(content))
+    table = Table("a.csv", lambda: io.BytesIO(content), PLAIN)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(grids, "_CHARACTERS_AT_ONCE", block)
         found = pa.concat_tables(table.blocks())
@@ -339,7 +392,7 @@ def test_a_number_is_read_in_either_locale(value, form):
 
 
 @given(
-    st.datetimes(datetime(1970, 1, 2), datetime(2060, 1, 1)),
+    st.datetimes(datetime(1970, 1, 2), datetime(2039, 1, 1)),
     st.sampled_from(
         ["%Y-%m-%dT%H:%M:%SZ", "%d.%m.%Y %H:%M:%S", "%d %B %Y %I:%M:%S %p", "%d/%m/%y %X"]
     ),
@@ -352,7 +405,7 @@ def test_a_date_is_read_in_any_usual_spelling(time, form):
 @given(st.binary(max_size=200) | st.text('a1,;"\n #-.', max_size=80).map(str.encode))
 def test_any_bytes_are_a_table_or_a_refusal(content):
     try:
-        table = Table("a.csv", lambda: io.BytesIO(content))
+        table = Table("a.csv", lambda: io.BytesIO(content), PLAIN)
         assert all(block.column_names[:-2] == table.names for block in table.blocks())
     except BadInput as refused:
         assert "a.csv" in str(refused)

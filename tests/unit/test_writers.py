@@ -37,3 +37,15 @@ def test_every_format_keeps_any_text(cells):
 
 def test_a_name_cannot_drive_the_terminal():
     assert printable("\x1b[2J[red]猫\r") == r"\x1b[2J[red]猫\r"
+
+
+def test_csv_takes_any_column_that_parquet_can_hold():
+    columns = [
+        pa.array([bytes(16)], pa.uuid()),
+        pa.array([b"\xff"], pa.large_binary()),
+        pa.array([[1]]),
+        pa.nulls(1),
+    ]
+    file, batch = io.BytesIO(), pa.record_batch(columns, list("abcd"))
+    WRITERS[".csv"](file, batch.schema, [batch])
+    assert file.getvalue().splitlines()[1].endswith(b",[1],")

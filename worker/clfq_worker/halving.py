@@ -45,6 +45,7 @@ def check(context: Context, learner: Learner) -> None:
         ([point.values for point in context.points(trial.id)], trial.progress.total)
         for trial in context.read(lambda ledger: ledger.jobs(sweep.trials))
         if trial.id != job.id and trial.spec["model"] == job.spec["model"]
+        if trial.state not in ("failed", "cancelled")
         if trial.progress and trial.progress.unit == "epoch"
     ]
     if is_behind(curves, epochs, others, learner.recipe.metric):

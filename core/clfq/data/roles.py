@@ -17,6 +17,7 @@ from clfq.data.tables.heading import LABEL_NAME
 from clfq.errors import BadInput
 from clfq.ml.tables import spelling
 from clfq.ml.tables.cells import Cells, Sheet
+from clfq.ml.tables.columns import PANDAS_INDEX
 
 SPLIT_NAME = re.compile(
     r"split|set|subset|partition|is[ _-]?(?P<flag>train|val|valid|test)", re.IGNORECASE
@@ -82,13 +83,15 @@ def given_splits(
 def why_no_label(cells: Cells) -> str | None:
     """What a column holds, if that cannot be classes."""
     keys = {spelling.folded(value) for value in cells.distinct[0]} - spelling.MISSING
-    numbers = list(map(spelling.number, keys))
-    if len(keys) > 10 and sum(map(bool, numbers)) > 0.9 * len(keys):
-        whole = sorted(int(key) for key in map(spelling.category, keys) if key.isdecimal())
+    numbers = [key for key in keys if (found := spelling.number(key)) and not found.unit.isalpha()]
+    if len(keys) > 10 and len(numbers) > 0.9 * len(keys):
+        forms = (spelling.category(key.removeprefix("-")) for key in numbers)
+        whole = sorted(int(form) for form in forms if form.isdecimal() and len(form) < 20)
         numbered = whole and whole[0] <= 1 and whole[-1] <= 1.1 * len(whole)
-        codes = len(set(map(len, keys))) == 1 and min(map(len, keys)) > 3
-        few = len(keys) <= (len(cells) / 3 if numbered else len(cells) / 20 if codes else 20)
-        if len(whole) < 0.9 * len(keys) or not few or len(keys) > len(cells) / 2:
+        # Codes are all of one length, and do not fill a range as ages or sizes do.
+        codes = len(set(map(len, keys))) == 1 and whole and whole[-1] - whole[0] > 3 * len(whole)
+        most = len(cells) / 3 if numbered else len(cells) / 20 if codes else 0
+        if len(whole) < 0.9 * len(keys) or len(keys) > max(most, min(20, len(cells) / 2)):
             return "measurements"
     return "a different value in most rows" if len(keys) > max(20, len(cells) / 2) else None
 
@@ -100,7 +103,9 @@ def label_column(name: str, sheet: Sheet, names: Sequence[str]) -> str:
         cells = sheet.cells[title]
         return 1 < len(cells.distinct[0]) <= most and not why_no_label(cells)
 
-    named = list(filter(LABEL_NAME.fullmatch, names))
+    names = [name for name in names if not PANDAS_INDEX.fullmatch(name)]
+    has_x = "x" in map(str.lower, names[:-1]) and names[-1].lower() != "y"
+    named = [n for n in names if LABEL_NAME.fullmatch(n) and not (has_x and n.lower() == "y")]
     named = [title for title in named if could_be(title, sheet.rows)] or named
     if len(named) == 1:
         return named[0]

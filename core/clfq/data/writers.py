@@ -22,7 +22,8 @@ Batches = Iterable[pa.RecordBatch]
 
 def as_cells(column: pa.Array) -> pa.Array:
     """Put an apostrophe before each cell that a spreadsheet would run as a formula."""
-    if pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
+    plain = (pa.types.is_primitive, pa.types.is_decimal, pa.types.is_string)
+    if not any(is_kind(column.type) for is_kind in plain):
         column = as_text(pa.chunked_array([column])).combine_chunks()
     if not pa.types.is_string(column.type) or not column.buffers()[2]:
         return column

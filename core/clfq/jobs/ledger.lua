@@ -465,7 +465,7 @@ function moves.retry(a)
   log(a.job, 'retried by ' .. a.user)
   start_clock(a.job)
   admit(a.job)
-  for _, trial in ipairs(get(a.job, 'trials') or {}) do
+  for _, trial in ipairs(get(a.job, 'step') == 'search' and get(a.job, 'trials') or {}) do
     moves.retry({ job = trial, user = a.user })
   end
   return true
@@ -473,9 +473,9 @@ end
 
 -- Mark a finished job's blobs as given up, unless an unfinished job waits on it.
 function moves.collect(a)
-  if not is_over(get(a.job, 'state')) or not is_over(get(get(a.job, 'sweep') or a.job, 'state')) then
-    return false
-  end
+  local sweep = get(a.job, 'sweep') -- which needs its trials for as long as it can go on
+  if sweep and get(sweep, 'state') ~= 'succeeded' and not get(sweep, 'collected') then return false end
+  if not is_over(get(a.job, 'state')) then return false end
   for _, dependent in ipairs(call('SMEMBERS', key('DEPENDENTS', a.job))) do
     if not is_over(get(dependent, 'state')) then return false end
   end

@@ -81,8 +81,11 @@ class Classifier:
         def column(series: pd.Series) -> pa.Array:
             try:
                 found = pa.array(series, from_pandas=True)
-            except (pa.ArrowException, OverflowError):  # of mixed types
-                found = pa.array(series.map(str, na_action="ignore"), pa.string(), from_pandas=True)
+            except (pa.ArrowException, OverflowError):  # of mixed types, or sparse
+                found = pa.array(
+                    [None if gap else str(v) for v, gap in zip(series, series.isna(), strict=True)],
+                    pa.string(),
+                )
             return plainly_typed(found)
 
         numbered = frame.columns.equals(pd.RangeIndex(frame.shape[1]))

@@ -1,5 +1,6 @@
 """What the hardware is good at, and how it says that it is full."""
 
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -31,14 +32,25 @@ def in_threads(work: Callable[[int], None], count: int, threads: int) -> None:
     return None
 
 
+_changing = threading.Lock()
+_usual: list[int] = []  # the number of threads, once for each `one_thread` block under way
+
+
+def usual_threads() -> int:
+    """torch's setting is partly the whole process's, so another thread's block would hide it."""
+    return (_usual[:1] or [torch.get_num_threads()])[0]
+
+
 @contextmanager
 def one_thread() -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
+    with _changing:
+        _usual.append(usual_threads())
+        torch.set_num_threads(1)
     try:
         yield
     finally:
-        torch.set_num_threads(before)
+        with _changing:
+            torch.set_num_threads(_usual.pop())
 
 
 def fast_dtype(device: torch.device) -> torch.dtype:

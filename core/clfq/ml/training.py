@@ -147,7 +147,8 @@ class Trainer(Learner):
             except (RuntimeError, MemoryError) as error:
                 if self.position.micro_batch == 1 or not is_out_of_memory(error):
                     raise
-                self.position.micro_batch = min(self.position.micro_batch, len(index)) // 2 or 1
+                if not self._replayed:  # whose memory may be all that was lacking
+                    self.position.micro_batch = min(self.position.micro_batch, len(index)) // 2 or 1
                 self._replayed = None
         for optimiser in self.optimisers:
             for group in optimiser.param_groups:

@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-import shutil
 import tempfile
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -20,6 +20,11 @@ from clfq.ml import BUNDLE_CONFIG, BUNDLE_FILES
 from clfq.ml.tables.names import FEATURES
 from clfq.outputs import write_files
 from clfq.tracking import BUNDLE, JOB_TAG, UID_TAG
+
+_LOADER = """import pathlib, sys
+sys.path.append(str(pathlib.Path(__file__).with_name("{0}.zip")))
+from {0}.classifier import _load_pyfunc
+"""
 
 
 def publish(
@@ -81,6 +86,23 @@ def _logged_model(
     return mlflow.get_logged_model(ours)
 
 
+def _write_code(folder: Path) -> str:
+    """ml/ as a zip, since each file is an upload, and a module that imports from it.
+
+    MLflow only adds the folder to sys.path. Named after its content, the copy is shadowed neither
+    by clfq nor by a model from another release.
+    """
+    source = Path(clfq.ml.__file__).parent
+    code = {path.relative_to(source): path.read_bytes() for path in sorted(source.rglob("*.py"))}
+    package = f"clfq_model_{hashlib.sha256(b''.join(code.values())).hexdigest()[:12]}"
+    folder.mkdir()
+    with zipfile.ZipFile(folder / f"{package}.zip", "w") as archive:
+        for path, text in code.items():
+            archive.writestr(f"{package}/{path}", text)
+    (folder / f"{package}_loader.py").write_text(_LOADER.format(package))
+    return package
+
+
 def _save_model(scratch: Path, files: Path, model: LoggedModel) -> None:
     """Move the bundle out of `files`, into a model that needs no clfq to load."""
     (scratch / BUNDLE).mkdir()
@@ -88,12 +110,7 @@ def _save_model(scratch: Path, files: Path, model: LoggedModel) -> None:
         path.rename(scratch / BUNDLE / path.name)
     config = json.loads((scratch / BUNDLE / BUNDLE_CONFIG).read_bytes())
 
-    # MLflow only adds the copy's folder to sys.path. Named after its content, the copy is
-    # shadowed neither by clfq nor by a model from another release.
-    source = Path(clfq.ml.__file__).parent
-    code = b"".join(path.read_bytes() for path in sorted(source.rglob("*.py")))
-    package = f"clfq_model_{hashlib.sha256(code).hexdigest()[:12]}"
-    shutil.copytree(source, scratch / package, ignore=shutil.ignore_patterns("__pycache__"))
+    package = _write_code(scratch / "code")
 
     scores = ["confidence", *(f"p_{name}" for name in config["classes"])]
     outputs: list[ColSpec | TensorSpec] = [
@@ -110,9 +127,9 @@ def _save_model(scratch: Path, files: Path, model: LoggedModel) -> None:
     ]
     pyfunc.save_model(
         scratch / "model",
-        loader_module=f"{package}.classifier",
+        loader_module=f"{package}_loader",
         data_path=str(scratch / BUNDLE),
-        code_paths=[str(scratch / package)],
+        code_paths=list(map(str, (scratch / "code").iterdir())),
         pip_requirements=[f"{name}=={version}" for name, version in config["libraries"].items()],
         signature=ModelSignature(Schema(inputs or [ColSpec(AnyType())]), Schema(outputs)),
         mlflow_model=Model(

@@ -85,7 +85,8 @@ class Registry:
             hint = f"There are: {known}." if known else "`clfq promote JOB NAME` registers one."
             raise BadInput(f"There is no registered model {name}. {hint}")
         for version in versions:
-            if (alias or number or "latest") in ("latest", str(version.version), *version.aliases):
+            names = version.aliases if alias else [str(version.version)]
+            if (alias or number or "latest") in ("latest", *names):
                 return version
         aliases = text.some([f"@{known}" for version in versions for known in version.aliases], 8)
         raise BadInput(

@@ -29,6 +29,20 @@ Opener = Callable[[], BinaryIO]
 _HEAD_ROWS = 200
 _CHARACTERS_AT_ONCE = 4 * CELLS_AT_ONCE
 _MAX_WORKBOOK_BYTES = 2 * 10**9  # unpacked
+# A few names cannot tell one Latin code page from another, so only the commonest is a candidate.
+_ENCODINGS = (
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "utf-16-le",
+    "utf-16-be",
+    "utf-32",
+    "cp1252",
+    "cp1251",
+    "cp932",
+    "cp949",
+    "gb18030",
+)
 _GAPS = "  "  # as a separator: two spaces or more
 _SEPARATORS = {
     "\t": "tabs",
@@ -42,6 +56,7 @@ _SEPARATORS = {
 
 class Grid(ABC):
     how: str  # it was read, in words
+    traits: dict[str, str] = {}  # that bear on what its cells mean
     names: list[str] | None = None  # where the format has its own header
     head: Sequence[Row] = ()  # otherwise, the first rows that are not empty
     short: list[int] = []  # after `blocks`: the lines whose last cells were left out
@@ -51,14 +66,14 @@ class Grid(ABC):
         """The rows from line `start` on, under these names and then LINE and FAULT."""
 
 
-def grid(name: str, opener: Opener, sheet: str | None) -> Grid:
+def grid(name: str, opener: Opener, sheet: str | None, encoding: str | None) -> Grid:
     with opener() as file:
         magic = file.read(4)
     if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
         return Workbook(name, opener, sheet)
     if sheet:
         raise BadInput(f"--sheet is for workbooks, and {name} is not one.")
-    return Parquet(opener) if magic == b"PAR1" else Delimited(name, opener)
+    return Parquet(opener) if magic == b"PAR1" else Delimited(name, opener, encoding)
 
 
 def _block(
@@ -87,15 +102,21 @@ def _filled(rows: Iterable[Row]) -> Iterator[Row]:
     return (row for row in rows if any(map(str.strip, row.cells)))
 
 
+def _encoding(name: str, opener: Opener) -> str:
+    with opener() as file:
+        start = file.read(_CHARACTERS_AT_ONCE)
+    found = chardet.detect(start, max_bytes=len(start) or 1, include_encodings=_ENCODINGS)[
+        "encoding"
+    ]
+    if not found:
+        raise UnreadableTable(f"{name} is not delimited text, a workbook or Parquet.")
+    return found
+
+
 class Delimited(Grid):
-    def __init__(self, name: str, opener: Opener) -> None:
+    def __init__(self, name: str, opener: Opener, encoding: str | None) -> None:
         self._name, self._opener = name, opener
-        with opener() as raw:
-            start = raw.read(_CHARACTERS_AT_ONCE)
-        found = chardet.detect(start, max_bytes=len(start) or 1)["encoding"]
-        if not found:
-            raise UnreadableTable(f"{name} is not delimited text, a workbook or Parquet.")
-        self._encoding = "utf-8" if found == "ascii" else found
+        self._encoding = encoding or _encoding(name, opener)
         with self._open() as file:
             lines = list(islice(iter(lambda: file.readline(2**20), ""), 2 * _HEAD_ROWS))
         if re.match(r'\s*(\[\s*)?\{\s*"|\s*<[!?h]', "".join(lines[:3])):
@@ -105,7 +126,8 @@ class Delimited(Grid):
             with suppress(csv.Error):
                 widths = Counter(len(cells) for cells in islice(_reader(lines, separator), 50))
                 most = max((count for width, count in widths.items() if width > 1), default=0)
-                return most / (1.5 if separator.isspace() and separator != "\t" else 1)
+                spaces = separator in (" ", _GAPS)  # which a column of names has too
+                return most if not spaces else most / 1.5 * (2 * most > min(50, len(lines)))
             return 0
 
         self._separator = max(_SEPARATORS, key=agreement)
@@ -113,9 +135,12 @@ class Delimited(Grid):
         self._padded = 2 * spaced > sum(line.count(self._separator) for line in lines)
         with self._open() as file:
             self.head = list(islice(_filled(self._rows(file, 1)), _HEAD_ROWS))
+        self.traits = {"separator": self._separator}
         self.how = f"separated by {_SEPARATORS[self._separator]}"
         if not self._encoding.lower().startswith("utf-8"):
-            self.how += f", in {self._encoding}"
+            self.how += (
+                f", in {self._encoding}{' (or give --encoding)' * self._encoding.startswith('W')}"
+            )
 
     def _open(self) -> TextIO:
         return io.TextIOWrapper(self._opener(), self._encoding)
@@ -231,11 +256,26 @@ class Workbook(Grid):
         title = max(filled or titles, key=lambda title: sheets[title].height)
         rows = enumerate(sheets[title].to_python(skip_empty_area=False), 1)
         self._rows = list(_filled(Row(line, list(map(_written, cells))) for line, cells in rows))
+        columns = zip(*(row.cells for row in self._rows[1:][-_HEAD_ROWS:]), strict=True)
+        if not all(map(any, columns)) and _has_unworked_formulas(data):
+            raise BadInput(
+                f"{name} has formulas with no values. Open it in a spreadsheet, and save it."
+            )
         self.head, self.how = self._rows[:_HEAD_ROWS], f"sheet {title}"
 
     def blocks(self, start: int, names: Sequence[str]) -> Iterator[pa.Table]:
         rows, step = [row for row in self._rows if row.line >= start], CELLS_AT_ONCE // len(names)
         return (_from_rows(rows[at : at + step], names) for at in range(0, len(rows), step))
+
+
+def _has_unworked_formulas(workbook: io.BytesIO) -> bool:
+    """As a program leaves them when it writes a workbook. They would read as blank."""
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(workbook) as archive:
+        starts = (archive.open(n).read(2**20) for n in archive.namelist() if "worksheets/" in n)
+        return any(
+            re.search(rb'<c (?![^>]*t="str")[^>]*><f>[^<]*</f><v( ?/>|></v>)', s) for s in starts
+        )
+    return False
 
 
 def _written(value: object) -> str:

@@ -14,20 +14,22 @@ from clfq.data.tables import MAX_COLUMNS, UnreadableTable, grids, heading, pick
 from clfq.errors import BadInput
 from clfq.ml.tables.cells import as_text, whole_numbers
 from clfq.ml.tables.names import unnamed
-from clfq.ml.tables.spelling import folded
+from clfq.ml.tables.spelling import folded, number
+from clfq.specs import Spec
 
 _RULE = re.compile(r"[-=_*:+`~]{3,}")
-_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum|average")
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum")
 
 
 class Table:
     def __init__(
-        self, name: str, opener: grids.Opener, sheet: str | None = None, header: bool | None = None
+        self, name: str, opener: grids.Opener, spec: Spec, known: heading.Known = ()
     ) -> None:
+        """`known` are the columns of the model that it is for."""
         self.name, self.rows = name, 0
         self._skipped: dict[str, list[int]] = defaultdict(list)
         with self._reading():
-            self._grid = grid = grids.grid(name, opener, sheet)
+            self._grid = grid = grids.grid(name, opener, spec.sheet, spec.encoding)
         if not (grid.names or grid.head):
             raise UnreadableTable(f"{name} is empty.")
         if max(map(len, [grid.names or [], *(row.cells for row in grid.head)])) > MAX_COLUMNS:
@@ -37,11 +39,13 @@ class Table:
         if grid.names:
             self.names = heading.unique(grid.names)
             return
-        top, self._start, width = heading.find(name, grid.head, header)
+        top, self._start, width = heading.find(name, grid.head, spec.header, known)
         self._header = (top.cells + [""] * width)[:width] if top else []
         self.names = heading.unique(self._header) if top else unnamed(width)
         self._how += f", header on line {top.line}" if top else ", no header"
-        if above := [row.line for row in grid.head if row.line < self._start and row is not top]:
+        if above := [
+            row.line for row in grid.head if row.line < self._start and row.line != (top or [0])[0]
+        ]:
             self._skipped["above the data"] = above
 
     @contextmanager
@@ -73,7 +77,7 @@ class Table:
             for block in self._grid.blocks(self._start, self.names):
                 if len(block := block if self._grid.names else self._without_strays(block)):
                     self.rows += len(block)
-                    yield block
+                    yield block.replace_schema_metadata(self._grid.traits)
         if not self.rows:
             raise UnreadableTable(f"{self.name} has no rows of data.")
 
@@ -98,17 +102,21 @@ class Table:
                 self._skipped["the header again"].append(line)
             elif filled and all(map(_RULE.fullmatch, filled)):
                 self._skipped["a rule"].append(line)
-            elif keys[0].startswith("# ") or (alone and re.search("[ #]", keys[0])):
+            elif keys[0].startswith("# ") or (alone and re.search("[:#]| .* ", keys[0])):
                 self._skipped["a remark"].append(line)
-            elif (
-                _TOTAL.fullmatch(keys[0]) and first.to_pylist().count(cells[0]) == 1 and "" in keys
-            ):
+            elif filled and _TOTAL.fullmatch(filled[0]) and self._sums(block, cells, filled):
                 self._skipped["a total"].append(line)
             elif filled:
                 continue
             strays.append(row)
         edges = zip([-1, *strays], [*strays, len(block)], strict=True)
         return pa.concat_tables(block.slice(after + 1, end - after - 1) for after, end in edges)
+
+    @staticmethod
+    def _sums(block: pa.Table, cells: list[str], filled: list[str]) -> bool:
+        """Rather than being a row whose category is `total`."""
+        place = next(place for place, cell in enumerate(cells) if cell.strip())
+        return all(map(number, filled[1:])) and block[place].to_pylist().count(cells[place]) == 1
 
     def how(self) -> str:
         """Once it has been read."""

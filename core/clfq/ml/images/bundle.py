@@ -74,7 +74,7 @@ class ImageBundle:
         frame: int | str | None = None,
     ) -> Predictions:
         """From image files' bytes to probabilities."""
-        how, threads = self.decoding.at_frame(frame), torch.get_num_threads()
+        how, threads = self.decoding.at_frame(frame), devices.usual_threads()
         logits = np.zeros((len(files), len(self.classes)), np.float32)
         errors: list[str | None] = [None] * len(files)
         self._asked += len(files)

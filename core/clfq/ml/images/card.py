@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..devices import usual_threads
 from . import formats
 from .decode import Decoding, decode_all
 
@@ -48,7 +49,7 @@ class Decoder:
     def _with_cores(
         self, files: Sequence[bytes], how: Decoding, tick: Callable[[], None] = lambda: None
     ) -> tuple[Tensor, list[str | None]]:
-        decoded = decode_all(files, how, torch.get_num_threads(), tick)
+        decoded = decode_all(files, how, usual_threads(), tick)
         return torch.from_numpy(decoded.pixels).to(self._device).permute(0, 3, 1, 2), decoded.errors
 
     def _with_card(self, files: Sequence[bytes], how: Decoding) -> tuple[Tensor, list[str | None]]:

@@ -30,10 +30,13 @@ class Split(NamedTuple):
 
 
 def folds_of(train: Split, count: int) -> Numbers:
-    """Each row's fold: stratified, with groups whole."""
+    """Each row's fold: stratified, with groups whole. -1 is none."""
     _, firsts, groups = np.unique(train.groups, return_index=True, return_inverse=True)
     places = np.argsort(np.argsort(train.labels[firsts], kind="stable"))
-    return (places % count)[groups]
+    # No fold can be judged on a class that it never saw, so a lone group trains them all.
+    lone = np.bincount(np.unique(np.stack([train.labels, groups]), axis=1)[0]) == 1
+    kept = np.isin(groups, groups[lone[train.labels]])
+    return np.where(kept, -1, (places % count)[groups])
 
 
 class _Fold:

@@ -36,12 +36,10 @@ def plainly_typed(column: pa.Array) -> pa.Array:
 
 
 def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    try:
-        return column.cast(pa.string())
-    except pa.ArrowException:  # lists, structs and binary
-        return pa.chunked_array(
-            [[None if v is None else str(v) for v in column.to_pylist()]], "str"
-        )
+    if not isinstance(column.type, pa.BaseExtensionType):
+        with suppress(pa.ArrowException):  # lists, structs and binary
+            return column.cast(pa.string())
+    return pa.chunked_array([[None if v is None else str(v) for v in column.to_pylist()]], "str")
 
 
 class Readings(NamedTuple):
@@ -73,6 +71,8 @@ class Readings(NamedTuple):
 
 class Cells:
     def __init__(self, column: pa.ChunkedArray) -> None:
+        if pa.types.is_duration(column.type):
+            column = column.cast(pa.duration("s"), safe=False).cast(pa.int64())
         self._column = column
         self._numbers: dict[str, Readings] = {}
 
@@ -130,13 +130,18 @@ class Cells:
 
     def numbers(self, unit: str) -> Readings:
         """A number in another unit than this makes no sense."""
-        if self.plain is not None:
+        if self.plain is not None and unit not in spelling.SCALES:
             return Readings(self.plain, self.plain, 0)
+
+        def fits(found: spelling.Number) -> bool:
+            small = abs(found.with_point or found.with_comma or 0) <= 1  # a share, or nothing
+            return found.unit == unit or (
+                not found.unit and (small or unit not in ("%", "mn", "b", "bn"))
+            )
+
         if unit not in self._numbers:
             keys = list(map(spelling.folded, self.distinct[0]))
-            parsed = (
-                n[:2] if n and n.unit in (unit, "") else None for n in map(spelling.number, keys)
-            )
+            parsed = (n[:2] if n and fits(n) else None for n in map(spelling.number, keys))
             self._numbers[unit] = Readings.of(keys, parsed, self.distinct[1])
         return self._numbers[unit]
 
@@ -175,6 +180,7 @@ class Sheet:
         self.cells = {n: Cells(c) for n, c in zip(table.column_names, table.columns, strict=True)}
         self.rows: int = table.num_rows
         self.decimal, self.dates = decimal, dates  # as the user has said
+        self.semicolons = (table.schema.metadata or {}).get(b"separator") == b";"
         self._table = table
 
     def numbers(self, name: str) -> NDArray[np.int64]:

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from .. import BadInput
 from . import spelling
 from .cells import Cells, Readings, Sheet, Values
-from .spelling import MISSING
+from .spelling import MISSING, SCALES
 
 Index = NDArray[np.int64]
 
+PANDAS_INDEX = re.compile(r"__index_level_[0-9]+__")
 _MOST_CATEGORIES = 10_000
 _RARE = 3  # a category with fewer training rows shares one code with those never seen
 _ID_NAME = re.compile(
@@ -49,7 +50,10 @@ class Column:
 
     def values(self, cells: Cells, sheet: Sheet) -> Values:
         """Of a number or a date."""
-        readings = cells.numbers(self.unit or cells.unit) if self.kind == "number" else cells.dates
+        # New data may add a unit, but not one that changes the scale.
+        scaled = cells.unit in SCALES and not (cells.unit == "%" and self.high <= 1)
+        unit = self.unit or ("" if scaled else cells.unit)
+        readings = cells.numbers(unit) if self.kind == "number" else cells.dates
         first = readings.lead >= 0
         if (doubtful := readings.doubtful).any():
             settle = self._uses_point if self.kind == "number" else self._day_first
@@ -60,20 +64,20 @@ class Column:
         """Settle whether 1.234 and 1,234 are near one or over a thousand."""
         if sheet.decimal:
             return sheet.decimal == "point"
-        if self.high > self.low:
+        if sheet.uses_point is not None:
+            return sheet.uses_point
+        if self.high > self.low and ("," in example or self.whole):
             first, second = (
                 np.sum((v >= self.low) & (v <= self.high) & ((v % 1 == 0) | (not self.whole)))
                 for v in (reading[readings.doubtful] for reading in readings[:2])
             )
             if first != second:
                 return bool(first > second)
-        if sheet.uses_point is not None:
-            return sheet.uses_point
-        hundreds = np.abs(readings.first[readings.first == readings.second]) >= 100
-        if "." in example and hundreds.any() and self.high == self.low:
+        hundreds = np.any(np.abs(readings.first[readings.first == readings.second]) >= 100)
+        if sheet.semicolons if "," in example else hundreds and self.high == self.low:
             raise BadInput(
-                f"In column {self.name}, the point in {example} could mark decimals or thousands. "
-                "Say which mark the decimals have: --decimal point, or --decimal comma."
+                f"In column {self.name}, {example} could have decimals or thousands. Say which "
+                "mark the decimals have: --decimal point, or --decimal comma."
             )
         return True
 
@@ -91,8 +95,9 @@ class Column:
     def fitted(self, cells: Cells, sheet: Sheet, rows: Index) -> Self:
         if self.kind == "category":
             tally = cells.tally(rows)
-            # Beside blanks, NA is more likely a place, and None an answer.
-            words = {key for key in MISSING if key.isalpha() and tally[""] and tally[key] >= 5}
+            # Beside blanks, or each other, NA is more likely a place, and None an answer.
+            words = {key for key in MISSING if key.isalpha() and tally[key] >= 5}
+            words = words if tally[""] or len(words) > 1 else set()
             known = sorted(tally.keys() - (MISSING - words), key=lambda key: (-tally[key], key))
             missing = 1 - sum(tally[key] for key in known) / len(rows)
             known = known[:_MOST_CATEGORIES]
@@ -146,6 +151,8 @@ def key_fingerprints(keys: list[str]) -> NDArray[np.uint64]:
 
 def detect(name: str, cells: Cells, sheet: Sheet) -> Column:
     """What kind of column this is. No label is looked at."""
+    if PANDAS_INDEX.fullmatch(name):
+        return Column(name, "id")
     if cells.plain is not None or _mostly(cells, "number"):
         column = Column(name, "number", unit=cells.unit)
     elif _mostly(cells, "date"):
@@ -170,7 +177,10 @@ def detect(name: str, cells: Cells, sheet: Sheet) -> Column:
         readings = cells.dates
         open_to_doubt = readings.lead or not np.array_equal(*readings[:2], equal_nan=True)
         return replace(column, day_first=values is readings.first if open_to_doubt else None)
-    return Column(name, "id") if _is_id(name, distinct, len(present)) else column
+    blank = name == "column_1" and "column_2" not in sheet.cells  # as pandas and R head an index
+    return (
+        Column(name, "id") if _is_id("index" if blank else name, distinct, len(present)) else column
+    )
 
 
 def _mostly(cells: Cells, kind: str) -> bool:
@@ -184,6 +194,8 @@ def _mostly(cells: Cells, kind: str) -> bool:
     sample = cells.sample
     strays = [count for key, count in sample.items() if not fits(key)]
     few_words = len(strays) <= 3 and len(sample) > 12
+    if len(sample) <= 12 and max(strays, default=0) > 2:  # as in 0, 1, 2 and 3+
+        return False
     return bool(sample) and (sum(strays) <= max(0.1 * sample.total(), len(sample) > 4) or few_words)
 
 

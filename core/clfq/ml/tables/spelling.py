@@ -8,6 +8,7 @@ from typing import NamedTuple
 _GAPS = "? - -- . na n/a n.a. nan nat <na> null none nil missing unknown \\n inf -inf +inf"
 _ERRORS = "#n/a #div/0! #value! #ref! #num! #null! #name? infinity -infinity"
 MISSING = frozenset(["", *_GAPS.split(), *_ERRORS.split()])
+SCALES = ("%", "m", "mn", "b", "bn")  # units that may make a bare number mean something else
 
 _PLAIN = str.maketrans("\u2212\u2013\u2014\u2018\u2019\u201c\u201d", "---''\"\"", "\ufeff\u200b")
 _NUMBER = re.compile(
@@ -66,13 +67,14 @@ def number(key: str) -> Number | None:
     if not (found := _NUMBER.fullmatch(key)):
         return None
     negative = found["open"] or "-" in (found["sign"], found["inner"], found["trailing"])
-    unit = (found["before"] or "") + (found["after"] or "")
+    thousands = 1000 if found["after"] == "k" else 1
+    unit = (found["before"] or "") + (found["after"] or "") * (thousands == 1)
 
     def reading(digits: str) -> float | None:
         if not _WITH_POINT.fullmatch(digits):
             return None
         value = float(digits.translate(_UNGROUP) + (found["power"] or ""))
-        return (-value if negative else value) / (100 if unit == "%" else 1)
+        return (-value if negative else value) * thousands / (100 if unit == "%" else 1)
 
     readings = reading(found["digits"]), reading(found["digits"].translate(_SWAP))
     return None if readings == (None, None) else Number(*readings, unit)
@@ -86,7 +88,7 @@ def date(key: str) -> Date | None:
 
     def reading(year: str, month: str, day: str) -> float | None:
         try:
-            century = {2: 1900 if int(year) >= 69 else 2000, 4: 0}[len(year)]
+            century = {2: 1900 if int(year) >= 40 else 2000, 4: 0}[len(year)]
             months = int(month) if month.isdigit() else _MONTHS.index(month[:3]) + 1
             hours = int(hour) % 12 + 12 * (half == "pm") if half else int(hour or 0)
             clock = hours, int(minute or 0), int(seconds or 0)
