@@ -14,7 +14,7 @@ from clfq.client import Client
 from clfq.files import write_private
 from clfq.settings import Settings
 from clfq_cli.options import Json
-from clfq_cli.terminal import say, say_json, terminal
+from clfq_cli.terminal import say, say_json, terminal, wrapped
 from clfq_cli.top import worker_lines
 
 app = typer.Typer()
@@ -57,7 +57,7 @@ def workers(as_json: Json = False) -> None:
 
 @app.command()
 def ui(
-    job: Annotated[str | None, typer.Argument(metavar="[JOB]", help="Open this job's run.")] = None,
+    job: Annotated[str | None, typer.Argument(metavar="JOB", help="Open this job's run.")] = None,
     as_json: Json = False,
 ) -> None:
     """Open MLflow in a browser, signed in."""
@@ -82,7 +82,7 @@ def ui(
 
 @app.command()
 def env(as_json: Json = False) -> None:
-    """Print the variables that clfq and MLflow clients need: eval "$(clfq env)"."""
+    """Print the variables that clients need. Use: eval "$(clfq env)"."""
     variables = Client().env()
     if as_json:
         say_json(variables)
@@ -97,7 +97,8 @@ def doctor(as_json: Json = False) -> None:
     if as_json:
         say_json(checks)
     else:
-        say(*(f"{'ok  ' if c.ok else 'FAIL'}  {c.name:<8} {c.detail}" for c in checks))
+        for check in checks:
+            say(*wrapped(f"{'ok  ' if check.ok else 'FAIL'}  {check.name:<8} ", check.detail))
     failed = {check.name for check in checks if not check.ok}
     if failed:
         raise typer.Exit(3 if failed & {"redis", "mlflow", "store"} else 1)

@@ -86,7 +86,7 @@ def detail(job: Job) -> str:
     return score + (f"sweep {job.sweep}" if job.sweep else str(job.spec["data"]))
 
 
-def summary(job: Job, link: str | None) -> list[str]:
+def summary(job: Job, link: str | None, delivered: bool = False) -> list[str]:
     after = (
         f" {'in' if job.state == 'succeeded' else 'after'} {took(job)}" if job.started_at else ""
     )
@@ -100,7 +100,10 @@ def summary(job: Job, link: str | None) -> list[str]:
         facts.append(("Attempts", str(job.attempts)))
     if link:
         facts.append(("MLflow", link))
-    facts += [("" if n else "Next", command) for n, command in enumerate(_next(job, bool(link)))]
+    facts += [
+        ("" if n else "Next", command)
+        for n, command in enumerate(_next(job, bool(link), delivered))
+    ]
     return [title, *listed(facts)]
 
 
@@ -114,7 +117,9 @@ def dry_run(found: "DryRun") -> list[str]:
     sizes = ", ".join(f"{number:,} {name}" for name, number in found.counts.items())
     facts += [("Split", f"about {sizes}")] * bool(sizes)
     facts += [("Model", found.model or "")] * bool(found.model)
-    doing = dict.fromkeys(ACTIVITIES[step].lower() for step in found.steps if step != "rescale")
+    doing = dict.fromkeys(
+        ACTIVITIES[step].lower() for step in found.steps if step not in ("rescale", "rival")
+    )
     return [
         f"A dry run of {found.kind}: nothing was queued.",
         *listed([*facts, ("Steps", ", ".join(doing))]),
@@ -166,8 +171,8 @@ def _results(job: Job) -> list[tuple[str, str]]:
         )
     if any((predicted := result.get("predicted", {})).values()):
         ranked = sorted(predicted.items(), key=lambda entry: -entry[1])
-        facts.append(("Classes", text.some([f"{name} {n:,}" for name, n in ranked if n], 8)))
-    else:
+        facts.append(("Classes", text.some([f"{name} ({n:,})" for name, n in ranked if n], 8)))
+    elif not predicted:
         facts.append(("Classes", text.some(result["classes"], 10)))
     for title, prefix in (("Val", "val_"), ("Test", "test_"), ("Scores", "")):
         if f"{prefix}accuracy" in (metrics := result.get("metrics", {})):
@@ -209,7 +214,7 @@ def _by_class(result: dict[str, Any]) -> list[str]:
     return [*table(("", "recall", "precision", "support"), rows), *rest] if rows else []
 
 
-def _next(job: Job, linked: bool) -> list[str]:
+def _next(job: Job, linked: bool, delivered: bool) -> list[str]:
     if not job.finished:
         return [f"clfq wait {job.id}"]
     if job.collected:
@@ -221,7 +226,9 @@ def _next(job: Job, linked: bool) -> list[str]:
         fetch = f"clfq fetch {job.id}  (the report, dataset.html, and manifest.csv)"
         return [fetch, f"clfq submit train job:{job.id}"]
     if job.kind == "predict":
-        return [f"clfq fetch {job.id} -o FILE  (.csv, .parquet or .jsonl)"]
+        return [f"clfq fetch {job.id} -o FILE  (writes them as .csv, .parquet or .jsonl)"] * (
+            not delivered
+        )
     if job.kind == "evaluate":
         return [f"clfq fetch {job.id}  (the report, report.html)"]
     if (job.result or {}).get("stopped"):

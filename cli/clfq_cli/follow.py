@@ -57,13 +57,13 @@ class _Display:
         return True
 
 
-def show(client: Client, job: Job) -> None:
+def show(client: Client, job: Job, delivered: bool = False) -> None:
     if job.trials:
-        say(*describe.leaderboard(client.trials(job)), "")
-    say(*describe.summary(job, client.link(job) if job.run_id else None))
+        say(*describe.leaderboard(client.trials(job), 5 if terminal.is_live else 30), "")
+    say(*describe.summary(job, client.link(job) if job.run_id else None, delivered))
 
 
-def follow(client: Client, jobs: Sequence[Job], as_json: bool) -> None:
+def follow(client: Client, jobs: Sequence[Job], as_json: bool, delivered: bool = False) -> None:
     """Exits with 1 unless all the jobs succeed."""
     ended = []
     for job in jobs:
@@ -76,18 +76,18 @@ def follow(client: Client, jobs: Sequence[Job], as_json: bool) -> None:
             )
             raise
         if not as_json:
-            show(client, ended[-1])
+            show(client, ended[-1], delivered)
     if as_json:
         say_json(ended[0] if len(ended) == 1 else ended)
     if any(job.state != "succeeded" for job in ended):
         raise typer.Exit(1)
 
 
-def queued(client: Client, job: Job, detach: bool, as_json: bool) -> None:
+def queued(client: Client, job: Job, detach: bool, as_json: bool, delivered: bool = False) -> None:
     """What `submit` and `retry` do once the job is in the queue."""
     if not detach:
         terminal.note(f"Job {job.id} is queued. Ctrl-C detaches.")
-        follow(client, [job], as_json)
+        follow(client, [job], as_json, delivered)
     elif as_json:
         say_json(job)
     else:

@@ -11,7 +11,7 @@ from clfq import text
 from clfq.client import Client
 from clfq_cli import describe, follow
 from clfq_cli.options import Detach, Force, JobArgument, JobArguments, Json
-from clfq_cli.terminal import say, say_json, table, terminal
+from clfq_cli.terminal import say, say_json, table, terminal, wrapped
 
 app = typer.Typer()
 
@@ -87,7 +87,9 @@ def wait(jobs: JobArguments, as_json: Json = False) -> None:
 
 @app.command()
 def fetch(
-    job: JobArgument,
+    job: Annotated[
+        str, typer.Argument(metavar="JOB", help="A job's number, or a model's NAME@ALIAS.")
+    ],
     output: Annotated[
         Path | None,
         typer.Option(
@@ -106,18 +108,19 @@ def fetch(
     force: Force = False,
     as_json: Json = False,
 ) -> None:
-    """Download a job's outputs: its dataset, its model or its predictions."""
+    """Download a job's dataset, model or predictions."""
     path = Client(reporter=terminal).fetch(job, output, force=force, format=format)
     if as_json:
         say_json({"path": path.absolute()})
     else:
         inside = sorted(p.name for p in path.iterdir() if p.name[0] != ".") if path.is_dir() else []
-        say(f"Wrote {path}{': ' * bool(inside)}{text.some(inside, 8)}")
+        inside.sort(key=lambda name: (name != "report.html", name.endswith(".svg")))
+        say(*wrapped("", f"Wrote {path}{': ' * bool(inside)}{text.some(inside, 8)}"))
 
 
 @app.command()
 def recipes(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Print this one.")] = None,
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="Print this one.")] = None,
     as_json: Json = False,
 ) -> None:
     """List the built-in recipes, or print one to copy and edit."""
@@ -147,6 +150,6 @@ def cancel(
 
 @app.command()
 def retry(job: JobArgument, detach: Detach = False, as_json: Json = False) -> None:
-    """Go on with a failed or cancelled job, from its last checkpoint or shard."""
+    """Go on with a failed or cancelled job. It keeps its checkpoint and shards."""
     client = Client(reporter=terminal)
     follow.queued(client, client.retry(job), detach, as_json)

@@ -1,9 +1,12 @@
 """The entry point, and the one place where an error becomes a message and an exit code."""
 
 import io
+import os
 import sys
 
 from clfq.errors import BadInput, ClfqError
+
+_MEANT = {"help": "--help", "start": "up", "stop": "down` or `clfq cancel JOB", "ls": "jobs"}
 
 
 def main() -> None:
@@ -16,8 +19,11 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the locale lacks
     try:
-        if (verb := "".join(sys.argv[1:2])) in SPECS:
-            raise BadInput(f"There is no command {verb}. Did you mean `clfq submit {verb}`?")
+        verb, then = [*sys.argv[1:3], "", ""][:2]
+        if meant := f"submit {verb}" if verb in SPECS else _MEANT.get(verb):
+            raise BadInput(f"There is no command {verb}. Did you mean `clfq {meant}`?")
+        if verb == "submit" and then not in SPECS and then and os.path.exists(then):  # noqa: PTH110
+            raise BadInput(f"Say what to do with it, as in `clfq submit train {then}`.")
         app(prog_name="clfq")
     except ClfqError as error:
         terminal.note(f"Error: {error}")

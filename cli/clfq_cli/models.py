@@ -6,7 +6,7 @@ import typer
 
 from clfq.client import Client
 from clfq_cli.options import Json, ModelArgument
-from clfq_cli.terminal import say, say_json, table, terminal
+from clfq_cli.terminal import say, say_json, table, terminal, wrapped
 
 if TYPE_CHECKING:
     from clfq.tracking.versions import Version
@@ -26,7 +26,7 @@ def _in_words(version: "Version") -> str:
 
 @app.command()
 def models(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Only this one.")] = None,
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="Only this one.")] = None,
     as_json: Json = False,
 ) -> None:
     """List the registered models, with their versions and aliases."""
@@ -62,5 +62,5 @@ def promote(
     done = Client().promote(model, name)
     if as_json:
         return say_json(done)
-    replaced = f"It replaces {_in_words(done.replaces)}." if done.replaces else "It replaces none."
-    return say(f"{name} is {_in_words(done.model)}. {replaced}")
+    replaced = f" It replaces {_in_words(done.replaces)}." if done.replaces else ""
+    return say(*wrapped("", f"{name} is {_in_words(done.model)}.{replaced}"))

@@ -125,7 +125,7 @@ def worker(
     ] = None,
     allow: Allow = None,
 ) -> None:
-    """Run workers for the cluster, one for each GPU or one for the CPU, until stopped."""
+    """Run workers until stopped. There is one for each GPU, or one for the CPU."""
     from clfq.cluster.workers import run_workers
 
     run_workers(Settings.read(), terminal, gpus, per_gpu, queue or ["default"], allow or [])

@@ -39,12 +39,12 @@ def _submit(
 ) -> None:
     client = Client(reporter=terminal)
     if dry_run:
-        found = client.dry_run(kind, **options)
+        found = client.dry_run(kind, output=output, **options)
         return say_json(found) if as_json else say(*describe.dry_run(found))
     job = client.submit(SPECS[kind].parse(**options), output, force=force)
     if detach and output:
         terminal.note(f"`clfq wait {job.id}` on this machine writes {output}.")
-    return queued(client, job, detach, as_json)
+    return queued(client, job, detach, as_json, output is not None)
 
 
 @app.command()
@@ -63,7 +63,7 @@ def preprocess(
 @app.command()
 @with_options(TrainSpec)
 def train(
-    data: Annotated[str | None, typer.Argument(metavar="[DATA]", help=_LABELLED)] = None,
+    data: Annotated[str | None, typer.Argument(metavar="DATA", help=_LABELLED)] = None,
     detach: Detach = False,
     dry_run: DryRun = False,
     as_json: Json = False,

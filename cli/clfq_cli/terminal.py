@@ -6,7 +6,7 @@ import shutil
 import sys
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 from pydantic_core import to_jsonable_python
 
@@ -36,9 +36,9 @@ def say_json(value: Any) -> None:
     print(json.dumps(to_jsonable_python(value), indent=2))
 
 
-def wrapped(head: str, words: str) -> list[str]:
+def wrapped(head: str, words: str, stream: TextIO | None = None) -> list[str]:
     """On a terminal, long text hangs under its start. Links and paths stay whole."""
-    if not sys.stdout.isatty():
+    if not (stream or sys.stdout).isatty():
         return [head + words]
     import textwrap
 
@@ -95,7 +95,9 @@ class Terminal(Reporter):
 
     def note(self, text: str) -> None:
         self.clear()
-        print(printable(text), file=sys.stderr, flush=True)
+        lines = printable(text).split("\n")
+        shown = [part for line in lines for part in wrapped("", line, sys.stderr) or [""]]
+        print("\n".join(shown), file=sys.stderr, flush=True)
 
     def progress(self, label: str, done: int, total: int, unit: str, detail: str = "") -> None:
         amount = f"{done:,}/{total:,} {unit}s" if total else text.count(done, unit) if done else ""

@@ -81,7 +81,13 @@ def top(as_json: Json = False) -> None:
     with suppress(KeyboardInterrupt):
         while True:
             try:
-                terminal.board(_screen(Client().overview(), shutil.get_terminal_size().lines - 1))
+                terminal.board(
+                    [
+                        *_screen(Client().overview(), shutil.get_terminal_size().lines - 3),
+                        "",
+                        "Ctrl-C quits.",
+                    ]
+                )
             except Unreachable as outage:
                 terminal.board([str(outage)])
             time.sleep(1)

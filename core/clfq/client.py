@@ -106,7 +106,9 @@ class Client:
         return self.submit(EvaluateSpec.parse(model=_named(model), data=os.fspath(data), **options))
 
     @reaching()
-    def dry_run(self, kind: str, data: PathLike | Job, **options: Any) -> "DryRun":
+    def dry_run(
+        self, kind: str, data: PathLike | Job, output: PathLike | None = None, **options: Any
+    ) -> "DryRun":
         """How a job of this kind would read the data, and what it would run. Nothing is queued."""
         from clfq.submission import Submission
 
@@ -114,7 +116,9 @@ class Client:
             raise BadInput(f"There is no kind of job {kind}. There are: {', '.join(specs.SPECS)}.")
         options |= {"model": _named(options["model"])} if options.get("model") else {}
         spec = specs.SPECS[kind].parse(data=_named(data), **options)
-        return Submission(spec, self.settings, lambda: self.cluster, self._reporter).dry_run()
+        return Submission(
+            spec, self.settings, lambda: self.cluster, self._reporter, output
+        ).dry_run()
 
     @reaching()
     def submit(self, spec: Spec, output: PathLike | None = None, *, force: bool = False) -> Job:
@@ -125,27 +129,11 @@ class Client:
         from clfq import outputs
         from clfq.submission import Submission
 
-        earlier = None
         if isinstance(spec, PredictSpec) and output is not None:
             outputs.check_predictions_path(
                 Path(output), force := force or spec.append, spec.preview
             )
-            if spec.append:
-                from clfq.appending import Earlier
-
-                earlier = Earlier(Path(output))
-        elif getattr(spec, "append", False):
-            raise BadInput("--append adds to a file, so give it with -o.")
-        submission = Submission(
-            spec,
-            self.settings,
-            self._join_or_start,
-            self._reporter,
-            earlier.lacks if earlier else None,
-        )
-        if earlier and isinstance(spec, PredictSpec) and submission.config:
-            earlier.check(submission.config["classes"], spec)
-        draft = submission.draft()
+        draft = Submission(spec, self.settings, self._join_or_start, self._reporter, output).draft()
         if output is not None:
             outputs.Deliveries(self.settings).expect(draft.uid, Path(output), force)
         return self.status(self.cluster.ledger.submit(draft))
@@ -282,10 +270,14 @@ class Client:
 
         `format` "folders" or "npz" adds the dataset's resized images; "onnx" exports the model.
         """
-        from clfq import outputs
+        from clfq import models, outputs
 
-        found = self.status(job)
-        target = Path(path or f"job-{found.id}{'.csv' if found.kind == 'predict' else ''}")
+        named = _named(job)
+        found = self.status(job) if values.is_job(named) else models.find(self.cluster, named).job
+        if not found:
+            raise BadInput(f"{named} has no job here whose files are kept. Get it from MLflow.")
+        ending = ".csv" if found.kind == "predict" else "-onnx" * (format == "onnx")
+        target = Path(path or f"job-{found.id}{ending}")
         outputs.fetch(self.cluster.store, found, target, force, format, self._reporter)
         return target
 
@@ -322,17 +314,15 @@ class Client:
         """Register a model as NAME's next version, and with NAME@ALIAS point the alias at it."""
         from clfq import models
 
+        if values.is_job(name):
+            raise BadInput(f"The model comes first, then its name: promote {name} {_named(model)}")
         uri, (name, alias) = _named(model), models.name_and_alias(name)
         models.check_written(uri)
         if values.is_job(uri):
             job = models.usable(self.status(uri))
             if not (uri := (job.result or {}).get("model_uri", "")):
-                why = (
-                    "has no model"
-                    if job.finished
-                    else f"has not finished. First: clfq wait {job.id}"
-                )
-                raise BadInput(f"Job {job.id} {why}.")
+                models.source_job(self.cluster, str(job.id), "a model", models.MAKERS)
+                raise BadInput(f"Job {job.id} has not finished. First: clfq wait {job.id}")
         with models.registry(self.cluster) as registry:
             return registry.promote(uri if ":/" in uri else f"models:/{uri}", name, alias)
 
@@ -347,13 +337,11 @@ class Client:
     @reaching()
     def load_model(self, model: PathLike | JobLike, *, device: str | None = None) -> "Classifier":
         from clfq import models
-        from clfq.ml.classifier import Classifier, read_folder
+        from clfq.ml.classifier import Classifier
 
-        written = _named(model)
-        if not (files := {} if values.is_job(written) or ":/" in written else read_folder(written)):
-            found = models.find(self.cluster, written)
-            if not (files := found.bundle(self.cluster)):
-                raise BadInput(f"{found.name} has not finished. Wait for it first.")
+        found = models.in_folder(_named(model)) or models.find(self.cluster, _named(model))
+        if not (files := found.files or found.bundle(self.cluster)):
+            raise BadInput(f"{found.name} has not finished. Wait for it first.")
         return Classifier(files, device)
 
     # The cluster

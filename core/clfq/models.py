@@ -1,5 +1,6 @@
 """What MODEL stands for: a job, a name in the registry, or an MLflow URI."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from clfq.ml import BUNDLE_CONFIG, BUNDLE_FILES
 if TYPE_CHECKING:
     from clfq.tracking.registry import Registry
 
+MAKERS = ("train", "sweep")
 _NAME = re.compile(r"(?P<name>[^\W\d][\w.-]{0,199})(@(?P<alias>[\w-]{1,200}))?")
 
 
@@ -52,7 +54,7 @@ def check_written(model: str) -> None:
     ):
         raise BadInput(
             f"{model} is not a model. Give a train or sweep job's number (`clfq jobs` lists them), "
-            "NAME@ALIAS (`clfq models`), or an MLflow URI such as models:/NAME/1."
+            "NAME@ALIAS (`clfq models`), a fetched model's folder, or an MLflow URI."
         )
 
 
@@ -68,10 +70,19 @@ def registry(cluster: Cluster) -> Iterator["Registry"]:
             yield Registry(mlflow)
 
 
+def in_folder(model: str) -> Model | None:
+    """One that `fetch` wrote."""
+    if values.is_job(model) or not os.path.isfile(f"{model}/{BUNDLE_CONFIG}"):  # noqa: PTH113
+        return None
+    from clfq.ml.bundle import read_folder
+
+    return Model(model, files=read_folder(model))
+
+
 def find(cluster: Cluster, model: str) -> Model:
     check_written(model)
     if values.is_job(model):
-        job = source_job(cluster, model, "a model", ("train", "sweep"))
+        job = source_job(cluster, model, "a model", MAKERS)
         return Model(f"job:{job.id}", job)
     with registry(cluster) as models:
         uri, uid = models.resolve(model if ":/" in model else f"models:/{model}")
@@ -94,7 +105,7 @@ def source_job(cluster: Cluster, name: str, what: str, kinds: tuple[str, ...]) -
     """The job whose files another reads. It need not have finished."""
     job = cluster.ledger.job(values.parsed(values.job_id, name))
     if job.kind not in kinds:
-        raise BadInput(f"Job {job.id} is a {job.kind} job; {what} comes from a {kinds[0]} job.")
+        raise BadInput(f"Job {job.id}'s kind is {job.kind}; {what} comes from a {kinds[0]} job.")
     result = usable(job).result or {}
     if what == "a model" and result.get("stopped"):
         raise BadInput(f"Job {job.id} is a trial that was stopped early, so it has no model.")

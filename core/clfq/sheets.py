@@ -135,7 +135,8 @@ class TrainingRows:
         self.notes = [
             note for f in self._files for note in (*f.table.notes(), *f.labelled.labels.notes)
         ]
-        reporter.note(f"Read {table.name}: {self._how}.")
+        guessed = "" if spec.label else " --label chooses another column."
+        reporter.note(f"Read {table.name}: {self._how}.{guessed}")
         reporter.note(
             f"Found {text.count(len(self.classes), 'class')}: {text.some(self.classes, 10)}."
         )

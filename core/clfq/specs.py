@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import re
 from collections.abc import Iterable, Mapping
 from itertools import islice, product
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -130,6 +131,7 @@ class Spec(BaseModel):
             .removeprefix("Value error, ")
             .replace("Input should", "it should")
             .replace("String should", "it should")
+            .partition(", unable to")[0]
         )
         if name == "layers":
             place = [f"number {p + 1}" if isinstance(p, int) else p for p in error["loc"][1:]]
@@ -280,7 +282,7 @@ class TrainSpec(PreprocessSpec):
             found, choice = (
                 ("is a table", "mlp or gbdt")
                 if noun == "row"
-                else ("holds images", "cnn, resnet18, ...")
+                else ("holds images", "cnn or a name such as resnet18")
             )
             raise BadInput(f"--model {self.model}: {self.data} {found}, so give auto, {choice}.")
         if noun == "row" and (
@@ -344,7 +346,7 @@ class SweepSpec(TrainSpec):
         return [f"{end:.12g}" for end in values.span(tried)] if isinstance(tried, str) else tried
 
     def check(self, noun: str) -> None:
-        """Some trials may fail for their mix of options, but not all."""
+        """A trial may fail for its mix of options, but each value must work in some mix."""
         if not self.tries:
             raise BadInput("A sweep needs values to try, such as --try lr=1e-4..1e-2.")
         if self.total > MAX_TRIALS:
@@ -357,19 +359,27 @@ class SweepSpec(TrainSpec):
                 raise BadInput(f"--try {name}: a sweep can try {', '.join(TRIED)}.")
             if name in self.model_fields_set and self.given([name]) and not self.recipe:
                 raise BadInput(f"Give either {flag(name)} or --try {name}=...")
+            if re.fullmatch(r"[0-9.]+-[0-9.]+", written := self.ends(name)[0]):
+                raise BadInput(f"--try {name}: write a range as {written.replace('-', '..')}.")
             specs = [self.trial({name: value}) for value in self.ends(name)]
             if isinstance(self.tries[name], str) and type(getattr(specs[0], name)) not in (
                 int,
                 float,
             ):
                 raise BadInput(f"--try {name}: list its values, with commas between them.")
-        refusals = []
+        untried = {(name, value): "" for name in self.tries for value in self.ends(name)}
         for mix in islice(product(*map(self.ends, self.tries)), MAX_TRIALS):
+            options = dict(zip(self.tries, mix, strict=True))
             try:
-                return self.trial(dict(zip(self.tries, mix, strict=True))).check(noun)
+                self.trial(options).check(noun)
             except BadInput as refusal:
-                refusals.append(refusal)
-        raise refusals[0]
+                untried |= dict.fromkeys(untried.keys() & options.items(), str(refusal))
+            else:
+                untried = {
+                    pair: why for pair, why in untried.items() if pair not in options.items()
+                }
+        if why := next(filter(None, untried.values()), None):
+            raise BadInput(why)
 
 
 # What the trials of a sweep may differ in: not their data, nor what they are ranked by.

@@ -1,10 +1,12 @@
 """From a spec to a job that is ready to queue. Whatever can be refused is refused in here."""
 
+import os
 import statistics
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from clfq import models, text, weights
@@ -49,6 +51,8 @@ _READING = (
 )
 _DATASETS = ("preprocess", "train", "sweep")
 
+Output = str | os.PathLike[str] | None
+
 
 class DryRun(Record):
     """How the data was understood, and what would run."""
@@ -62,6 +66,19 @@ class DryRun(Record):
     spec: dict[str, Any]
 
 
+def _lacking(spec: PredictSpec, output: Output, config: Mapping[str, Any]) -> Lacks | None:
+    if not spec.append:
+        return None
+    if output is None:
+        raise BadInput("--append adds to a file, so give it with -o.")
+    from clfq.appending import Earlier
+
+    earlier = Earlier(Path(output))
+    if config:
+        earlier.check(config["classes"], spec)
+    return earlier.lacks
+
+
 class Submission:
     """Checks the data first, and only then calls `join`, unless the job needs another's files."""
 
@@ -71,16 +88,14 @@ class Submission:
         settings: Settings,
         join: Callable[[], Cluster],
         reporter: Reporter,
-        lacks: Lacks | None = None,
+        output: Output = None,
     ) -> None:
-        """`lacks` picks the paths that --append predicts."""
         self._spec, self._settings, self._join, self._reporter = spec, settings, join, reporter
-        self.config: dict[str, Any] = {}  # of the model that it uses, if that is trained yet
         self._needs: dict[str, int] = {}
         self._model: models.Model | None = None
         self._data: Images | TrainingRows | InputRows | None = None
         if isinstance(spec, PredictSpec | EvaluateSpec):
-            self._data = self._inputs(spec, lacks)
+            self._data = self._inputs(spec, output)
         elif not spec.data.startswith("job:"):
             self._data = self._labelled()
         self._noun = self._data.noun if self._data else ""
@@ -108,19 +123,25 @@ class Submission:
                 return sheets.TrainingRows(table, spec, self._settings, self._reporter)
         return Images(spec, self._settings, self._reporter)
 
-    def _inputs(
-        self, spec: PredictSpec | EvaluateSpec, lacks: Lacks | None
-    ) -> "Images | InputRows":
+    def _inputs(self, spec: PredictSpec | EvaluateSpec, output: Output) -> "Images | InputRows":
         if spec.data.startswith("job:"):
             raise BadInput(f"{spec.kind} reads a folder or a file, not {spec.data}.")
-        models.check_written(spec.model)
+        if spec.data.isdecimal() and Path(spec.model).exists() and not Path(spec.data).exists():
+            raise BadInput(f"The model comes first: {spec.kind} {spec.data} {spec.model}")
+        if not (model := models.in_folder(spec.model)):
+            models.check_written(spec.model)
         tabular = is_file_of_rows(spec.data, self._settings)
-        self._model = model = models.find(self._cluster, spec.model)
-        self.config = config = model.config(self._cluster) or {}
-        if model.job:
-            self._needs["model"] = model.job.id
+        self._model = model = model or models.find(self._cluster, spec.model)
+        config = model.config(self._cluster) or {}
+        self._needs |= {"model": model.job.id} if model.job else {}
         if "columns" not in config and not (model.job and model.job.noun == "row"):
-            return Images(spec, self._settings, self._reporter, config.get("classes"), lacks)
+            try:
+                lacks = _lacking(spec, output, config) if isinstance(spec, PredictSpec) else None
+                return Images(spec, self._settings, self._reporter, config.get("classes"), lacks)
+            except BadInput as refusal:
+                raise BadInput(
+                    f"Model {spec.model} takes images. " * tabular + str(refusal)
+                ) from None
         if not tabular:
             raise BadInput(
                 f"Model {spec.model} was trained on a table, but {spec.data} is not one."
@@ -223,10 +244,16 @@ class Submission:
             counts = {
                 name: round(share * pool.usable) for name, share in pool.shares(spec.split).items()
             }
+            counts["train"] += pool.usable - sum(counts.values())
             counts |= pool.own
         model = self._model.name if self._model else None
         if isinstance(spec, TrainSpec):
-            model = ", ".join(self._tried("model"))
+            chosen = (
+                "a pretrained backbone, or cnn if tiny" if self._noun == "image" else "gbdt and mlp"
+            )
+            model = ", ".join(
+                f"auto ({chosen})" if name == "auto" else name for name in self._tried("model")
+            )
             model += f"; {text.count(spec.total, 'trial')}" if isinstance(spec, SweepSpec) else ""
         return DryRun(
             kind=spec.kind,

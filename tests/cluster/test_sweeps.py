@@ -78,20 +78,22 @@ def test_weak_trials_stop_and_only_the_winner_is_scored_on_test(local, sweep):
 
 def test_a_search_over_a_range_outlives_failed_trials(local, tmp_path):
     (tmp_path / "a.csv").write_text(as_csv(customers()))
-    tries = {"model": ["gbdt", "mlp"], "lr": "0.01..0.3", "leaves": "2..16"}  # mlp has no leaves
-    job = local.client.wait(local.client.sweep(tmp_path / "a.csv", tries, trials=7, epochs=3), 120)
+    tries = {"lr": [0.01, 1e30], "batch_size": "8..32"}
+    job = local.client.wait(
+        local.client.sweep(tmp_path / "a.csv", tries, trials=7, model="mlp", epochs=3), 120
+    )
     states = {
-        (trial["options"]["model"], trial["state"] == "failed") for trial in job.result["trials"]
+        (trial["options"]["lr"], trial["state"] == "failed") for trial in job.result["trials"]
     }
-    assert job.state == "succeeded" and states == {("gbdt", False), ("mlp", True)}
-    assert all(0.01 <= trial.options["lr"] <= 0.3 for trial in local.client.trials(job))
-    assert "test_accuracy" in job.result["metrics"]
+    assert job.state == "succeeded" and states == {(0.01, False), (1e30, True)}
+    assert all(8 <= trial.options["batch_size"] <= 32 for trial in local.client.trials(job))
+    assert "test_accuracy" in job.result["metrics"] and "diverged" in job.result["notes"][-1]
 
 
 def test_promote_says_what_it_replaces_and_an_alias_is_resolved_at_submit(
     local, sweep, trained, colours
 ):
-    assert "replaces none" in local.run("promote", trained.id, "paint@prod").stdout
+    assert "replaces" not in local.run("promote", trained.id, "paint@prod").stdout
     job = local.client.predict("paint@prod", colours, queue="nobody")
     said = local.run("promote", sweep["id"], "paint@prod").stdout
     assert "is version 2" in said and f"replaces version 1 (job {trained.id}" in said

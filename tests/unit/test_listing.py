@@ -203,7 +203,7 @@ def test_val_data_and_test_data(folder, tmp_path):
     }
     assert "the training data itself" in folder.refusal(test_data=folder.root)
     folder.make("fox/1.jpg", root=tmp_path / "wild")
-    assert "match no class" in folder.refusal(test_data=tmp_path / "wild")
+    assert "No labels were found" in folder.refusal(test_data=tmp_path / "wild")
 
 
 def archived(path, members):

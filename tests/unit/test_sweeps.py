@@ -29,7 +29,8 @@ def sweep(*tries, **options):
         (["epochs=1.5..3"], {}, "--epochs 1.5"),
         (["flip=0..1"], {}, "list its values"),
         (["lr=1,2"], {"lr": 3}, "either --lr or --try"),
-        (["model=mlp,gbdt"], {}, "holds images"),
+        (["model=cnn,gbdt"], {}, "holds images"),
+        (["lr=0.1-0.2"], {}, "0.1..0.2"),
         (
             [f"{name}={','.join(map(str, range(4, 40)))}" for name in ("epochs", "size")],
             {},

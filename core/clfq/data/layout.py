@@ -134,10 +134,11 @@ def check_classes(classes: Collection[str]) -> None:
 
 
 def check_overlap(name: str, labels: Collection[str], classes: Collection[str]) -> None:
+    if not labels:
+        raise BadInput(f"No labels were found in {name}, such as {text.some(classes, 8)}.")
     if not any(map(class_finder(classes), labels)):
-        theirs = f"Its labels are: {text.some(labels, 8)}" if labels else "It has no labels"
         raise BadInput(
-            f"The labels of {name} match no class. {theirs}\n"
+            f"The labels of {name} match no class. They are: {text.some(labels, 8)}\n"
             f"The classes are: {text.some(classes, 8)}"
         )
 

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from . import BUNDLE_CONFIG, BUNDLE_SEEN, check_format
+from . import BUNDLE_CONFIG, BUNDLE_FILES, BUNDLE_SEEN, check_format
 from .answers import Calibration
 
 FORMAT = 1
@@ -21,6 +22,11 @@ class Predictions(NamedTuple):
     probabilities: NDArray[np.float32]  # [input, class]; NaN where there is an error
     errors: list[str | None]
     unseen: dict[str, int] = {}  # by column: the rows with a category that training never had
+
+
+def read_folder(folder: str) -> dict[str, bytes]:
+    paths = (Path(folder, name) for name in BUNDLE_FILES)
+    return {path.name: path.read_bytes() for path in paths if path.exists()}
 
 
 def read_config(files: Mapping[str, bytes]) -> dict[str, Any]:
@@ -47,4 +53,4 @@ def dump_seen(hashes: Mapping[str, NDArray[np.uint64]]) -> dict[str, bytes]:
 
 
 def read_seen(files: Mapping[str, bytes]) -> dict[str, NDArray[np.uint64]]:
-    return safetensors.numpy.load(files[BUNDLE_SEEN])
+    return safetensors.numpy.load(files[BUNDLE_SEEN]) if BUNDLE_SEEN in files else {}

@@ -19,6 +19,8 @@ def best_temperature(
 
     The labels are smoothed as Platt did, so a few right answers are no proof of certainty.
     """
+    step = 1 + logits.numel() // max(10**6, 1000 * logits.shape[1])  # a sample is enough
+    logits, labels = logits[::step], labels[::step]
     smoothing = 2 / (len(labels) + 2)
     shares = None if weights is None else weights[labels] / weights[labels].mean()
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from . import BUNDLE_FILES, answers
-from .bundle import Predictions, read_config
+from . import BadInput, answers
+from .bundle import Predictions, read_config, read_folder
 
 if TYPE_CHECKING:
     from .images.bundle import ImageBundle
@@ -20,11 +20,6 @@ if TYPE_CHECKING:
 
 _FILES_AT_ONCE = 512
 _NEITHER = "neither an image file's path nor an image in base64"
-
-
-def read_folder(folder: str | os.PathLike[str]) -> dict[str, bytes]:
-    paths = (Path(folder, name) for name in BUNDLE_FILES)
-    return {path.name: path.read_bytes() for path in paths if path.exists()}
 
 
 def load(files: Mapping[str, bytes], device: Any) -> "ImageBundle | TableBundle":
@@ -40,15 +35,15 @@ def load(files: Mapping[str, bytes], device: Any) -> "ImageBundle | TableBundle"
 def _load_pyfunc(folder: str) -> "Classifier":
     """MLflow imports this module from the model's own code, and calls this."""
     # `mlflow models serve` sets this. Its callers must not be able to read the server's files.
-    return Classifier(read_folder(folder), read_paths="__pyfunc_model_path__" not in os.environ)
+    return Classifier(read_folder(folder), served="__pyfunc_model_path__" in os.environ)
 
 
 class Classifier:
     def __init__(
-        self, files: Mapping[str, bytes], device: str | None = None, read_paths: bool = True
+        self, files: Mapping[str, bytes], device: str | None = None, served: bool = False
     ) -> None:
         self._bundle: Any = load(files, device)
-        self._read_paths = read_paths
+        self._served = served
         self.classes: list[str] = self._bundle.classes
 
     def predict(
@@ -69,8 +64,11 @@ class Classifier:
         columns = answers.columns(
             self.classes, self._bundle.calibration, *found[:2], top_k, min_confidence
         )
-        indexed = isinstance(inputs, pd.DataFrame | pd.Series)
-        return pd.DataFrame(columns, index=inputs.index if indexed else None)
+        indexed = isinstance(inputs, pd.DataFrame | pd.Series) and not self._served
+        frame = pd.DataFrame(columns, index=inputs.index if indexed else None)
+        return (
+            frame.astype(object).where(frame.notna(), None) if self._served else frame
+        )  # for JSON
 
     def _rows(self, frame: pd.DataFrame) -> Predictions:
         import pyarrow as pa
@@ -90,7 +88,16 @@ class Classifier:
 
         numbered = frame.columns.equals(pd.RangeIndex(frame.shape[1]))
         titles = names.unnamed(frame.shape[1]) if numbered else list(map(str, frame.columns))
-        matched = names.match(list(map(vars, self._bundle.columns)), titles)
+        try:
+            matched = names.match(list(map(vars, self._bundle.columns)), titles)
+        except BadInput as refusal:
+            if not self._served:
+                raise
+            # MLflow's server would keep the reason from its caller.
+            rows = max(1, len(frame))
+            return Predictions(
+                np.zeros((rows, len(self.classes)), np.float32), [str(refusal)] * rows
+            )
         series = dict(zip(titles, (series for _, series in frame.items()), strict=True))
         sheet = Sheet(pa.table({title: column(series[title]) for title in matched.values()}))
         found: Predictions = self._bundle.predict(sheet, matched)
@@ -118,13 +125,13 @@ class Classifier:
         if not isinstance(image, str | os.PathLike):
             return b"", _NEITHER
         try:
-            if self._read_paths and os.path.isfile(image):  # noqa: PTH113 (Path raises on long text)
+            if not self._served and os.path.isfile(image):  # noqa: PTH113 (Path raises on long text)
                 return Path(image).read_bytes(), None
             return base64.b64decode("".join(str(image).split()), validate=True), None
         except OSError as error:
             return b"", f"cannot be opened: {str(error.strerror).lower()}"
         except (binascii.Error, ValueError):
-            return b"", _NEITHER if self._read_paths else "a served model takes images in base64"
+            return b"", "a served model takes images in base64" if self._served else _NEITHER
 
 
 def _is_one_row(inputs: Any) -> bool:

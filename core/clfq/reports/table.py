@@ -30,7 +30,7 @@ def _values(column: Column) -> str:
         )
         return f"{first:%Y-%m-%d} to {last:%Y-%m-%d}"
     if column.kind == "number":
-        return f"{column.low:,.7g} to {column.high:,.7g} {column.unit.replace('%', '')}"
+        return f"{column.low:.7g} to {column.high:.7g} {column.unit.replace('%', '')}"
     return "" if column.kind == "label" else "not used"
 
 

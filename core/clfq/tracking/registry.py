@@ -134,7 +134,12 @@ class Registry:
                 if m.key.endswith(("_accuracy", "_log_loss"))
             }
             made = self._mlflow.create_model_version(
-                name, model.model_uri, model.source_run_id, tags, model_id=model.model_id
+                name,
+                model.model_uri,
+                model.source_run_id,
+                tags,
+                await_creation_for=0,
+                model_id=model.model_id,
             )
             number = int(made.version)
         if alias:

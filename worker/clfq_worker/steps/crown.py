@@ -1,5 +1,6 @@
 """Score a sweep's winner on test, by ending its training once more from its last checkpoint."""
 
+from clfq import text
 from clfq.jobs.record import FINAL, Outcome
 from clfq.leaderboard import ranked
 from clfq_worker.context import Context
@@ -22,6 +23,9 @@ def run(context: Context) -> Outcome:
     options = {name: winner.spec[name] for name in sweep.spec["tries"]}
     result = {k: v for k, v in (outcome.result or {}).items() if k not in ("run_id", "model_uri")}
     result["notes"] = list(dict.fromkeys([*(sweep.result or {})["notes"], *result["notes"]]))
+    if failed := [trial for trial in trials if trial.state == "failed"]:
+        count = text.count(len(failed), "trial")
+        result["notes"].append(f"{count} failed. Job {failed[0].id}: {failed[0].error}")
     result |= {
         "best_trial": winner.id,
         "best_options": options,

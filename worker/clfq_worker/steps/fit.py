@@ -88,8 +88,8 @@ def run(context: Context) -> Outcome:
 def _title(learner: Learner, share: float, model: str) -> str:
     if not isinstance(learner, Boosting):
         return f"{model.replace('auto', 'mlp')}, {text.count(learner.recipe.epochs, 'epoch')}"
-    folds = f" in each of {learner.folds} folds" * (learner.folds > 1)
-    trees = f"gbdt, {ROUNDS * learner.position.best_epoch:,} rounds{folds}"
+    folds = f", {learner.folds} folds" * (learner.folds > 1)
+    trees = f"gbdt, {ROUNDS} rounds an epoch{folds}"
     if share == 1:
         return "mlp, which did better than gbdt"
     return f"{share:.0%} mlp and {1 - share:.0%} {trees}" if share else trees

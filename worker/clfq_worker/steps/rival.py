@@ -1,6 +1,6 @@
 """For `auto` on a table: train the network that the trees will be blended with."""
 
-from clfq.jobs.record import Outcome
+from clfq.jobs.record import Outcome, Progress
 from clfq.ml import checkpoint
 from clfq_worker.context import Context
 from clfq_worker.resumable import Resumable
@@ -15,4 +15,5 @@ def run(context: Context) -> Outcome:
         return Outcome()
     trainer = Resumable(context, lambda _: fitting.trainer(context.device), on_record=False).run()
     weights = checkpoint.dump(checkpoint.copied(trainer.network.state_dict()))
-    return Outcome(output={"weights": context.store.put(weights, cache=True)})
+    unbegun = Progress(done=0, total=0, unit="")  # these epochs are not the next step's
+    return Outcome(output={"weights": context.store.put(weights, cache=True)}, progress=unbegun)

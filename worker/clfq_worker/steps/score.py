@@ -44,7 +44,9 @@ def run(context: Context) -> Outcome:
     numbers = {label: classes.index(known) for label in written if label and (known := find(label))}
     labels = np.array([numbers.get(label, -1) for label in found.labels.tolist()])
 
-    seen = read_seen({BUNDLE_SEEN: context.store.read(context.model_files()[BUNDLE_SEEN])})
+    seen = read_seen(
+        {n: context.store.read(d) for n, d in context.model_files().items() if n == BUNDLE_SEEN}
+    )
     usable = found.readable & (labels >= 0)
     trained_on, validated_on = (
         usable & np.isin(found.contents, seen.get(s, [])) for s in ("train", "val")
@@ -73,7 +75,7 @@ def run(context: Context) -> Outcome:
         )
     if not seen:
         notes.append(
-            "Identical rows are natural in this table, so any that it trained on are scored too."
+            "This model cannot tell what it was trained on, so any such inputs are scored too."
         )
     notes += found.notes
 

@@ -31,6 +31,7 @@ _CHARACTERS_AT_ONCE = 4 * CELLS_AT_ONCE
 _MAX_WORKBOOK_BYTES = 2 * 10**9  # unpacked
 # A few names cannot tell one Latin code page from another, so only the commonest is a candidate.
 _ENCODINGS = (
+    "ascii",
     "utf-8",
     "utf-8-sig",
     "utf-16",
@@ -110,7 +111,7 @@ def _encoding(name: str, opener: Opener) -> str:
     ]
     if not found:
         raise UnreadableTable(f"{name} is not delimited text, a workbook or Parquet.")
-    return found
+    return "utf-8" if found == "ascii" else found
 
 
 class Delimited(Grid):
@@ -119,6 +120,8 @@ class Delimited(Grid):
         self._encoding = encoding or _encoding(name, opener)
         with self._open() as file:
             lines = list(islice(iter(lambda: file.readline(2**20), ""), 2 * _HEAD_ROWS))
+        if any(len(line) == 2**20 for line in lines):
+            raise UnreadableTable(f"{name} has a line of over a million characters.")
         if re.match(r'\s*(\[\s*)?\{\s*"|\s*<[!?h]', "".join(lines[:3])):
             raise UnreadableTable(f"{name} is JSON or markup. Save it as CSV, .xlsx or Parquet.")
 

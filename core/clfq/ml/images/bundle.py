@@ -95,7 +95,7 @@ class ImageBundle:
                 images, errors[part] = self._decoder(files[part], how, tick)
                 logits[part] = inference.outputs(
                     self.network, images.__getitem__, len(images), tick
-                )
+                ).numpy()
         probabilities = self.calibration.probabilities(logits)
         probabilities[[error is not None for error in errors]] = np.nan
         return Predictions(probabilities, errors)

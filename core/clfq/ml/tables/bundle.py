@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from .trees import Trees
 
 _VALUES_AT_ONCE = 2**20
+_MOST_SHUFFLED = 60  # columns whose importance is measured
 
 
 @dataclass
@@ -94,12 +95,20 @@ class TableBundle:
     def importance(self, inputs: Floats) -> dict[str, float]:
         """For each column: how much probability moves, on average, when its cells are shuffled."""
         used = features.used(self.columns)
-        rows = inputs[: max(24, 2500 // len(used))]
-        before = self.calibration.probabilities(self.logits(rows))
-        found, start = {}, 0
-        for column in used:
-            changed, span = rows.copy(), slice(start, start := start + len(column.levels))
+        ends = np.cumsum([len(column.levels) for column in used])
+        spans = {c.name: slice(end - len(c.levels), end) for c, end in zip(used, ends, strict=True)}
+        if len(spans) > _MOST_SHUFFLED:  # those that go most with the answers
+            sample = np.nan_to_num(inputs[:1000]).astype(np.float64)
+            sample, logits = sample - sample.mean(0), self.logits(inputs[:1000])
+            ties = np.abs(sample.T @ logits).max(1) / (sample.std(0) + 1e-30)
+            spans = dict(
+                sorted(spans.items(), key=lambda entry: -ties[entry[1]].max())[:_MOST_SHUFFLED]
+            )
+        rows = inputs[: 2500 // len(spans)]
+        before, found = self.calibration.probabilities(self.logits(rows)), {}
+        for name, span in spans.items():
+            changed = rows.copy()
             changed[:, span] = np.roll(rows[:, span], 1, 0)  # the rows are in random order
             after = self.calibration.probabilities(self.logits(changed))
-            found[column.name] = float(np.abs(after - before).sum(1).mean() / 2)
+            found[name] = float(np.abs(after - before).sum(1).mean() / 2)
         return found
