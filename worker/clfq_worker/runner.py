@@ -3,6 +3,7 @@
 It reads from Redis and the store, but only its supervisor changes a job's record.
 """
 
+import ctypes
 import gc
 import os
 import queue
@@ -16,6 +17,7 @@ import traceback
 from contextlib import suppress
 from importlib import import_module
 
+import pyarrow as pa
 import torch
 
 from clfq import weights
@@ -30,6 +32,8 @@ from clfq_worker.context import Context, Stopped
 from clfq_worker.messages import Channel, Order, Report
 from clfq_worker.steps import STEPS
 
+_IDLE_SECONDS = 10
+
 
 def _listen(channel: Channel, orders: "queue.Queue[Order]", stopping: threading.Event) -> None:
     with suppress(EOFError, OSError):
@@ -40,6 +44,16 @@ def _listen(channel: Channel, orders: "queue.Queue[Order]", stopping: threading.
             else:
                 stopping.set()
     os.killpg(0, signal.SIGKILL)  # the supervisor is gone
+
+
+def _next(orders: "queue.Queue[Order]") -> Order:
+    """Freed memory is kept for the next unit, and given back if none comes."""
+    with suppress(queue.Empty):
+        return orders.get(timeout=_IDLE_SECONDS)
+    pa.default_memory_pool().release_unused()
+    with suppress(AttributeError):  # only glibc has it
+        ctypes.CDLL(None).malloc_trim(0)
+    return orders.get()
 
 
 def _device(slot: Slot) -> tuple[torch.device, str]:
@@ -54,7 +68,7 @@ def _failure(error: Exception, settings: Settings) -> Failure:
     if isinstance(error, BadInput):
         return Failure(cause="bad_input", message=str(error))
     if is_out_of_memory(error):
-        message = "The job does not fit in the worker's memory. Try a smaller --size."
+        message = "The job does not fit in the worker's memory. Try a smaller --size, or less data."
         return Failure(cause="out_of_memory", message=message)
     if is_disk_full(error):
         message = (
@@ -85,7 +99,7 @@ class Runner:
         device, kind = _device(self._slot)
         gc.freeze()
         self._channel.send(Report(ready=kind))
-        while (order := orders.get()).claim:
+        while (order := _next(orders)).claim:
             torch.set_num_threads(order.threads)
             on_cpu = order.claim.step.device == "cpu"
             self._channel.send(self._run(order.claim, torch.device("cpu") if on_cpu else device))

@@ -76,6 +76,8 @@ class Fitting:
             "min_data_in_leaf": int(np.clip(self._rows // 200, 1, 20)),
             "min_data_in_bin": 1 if small else 3,
             "feature_fraction_bynode" if small or len(levels) < 10 else "feature_fraction": 0.6,
+            "max_bin": 255 if len(levels) < 200 else 31,
+            "histogram_pool_size": 1024 // folds**2,  # MB; a wide table would take gigabytes
             "lambda_l2": 1.5,
             "min_data_per_group": int(np.clip(self._rows // 200, 1, 50)),
             "max_cat_to_onehot": 8,
