@@ -168,7 +168,7 @@ def test_bad_input_is_refused_before_anything_is_queued(local, trained, colours,
         (["predict", trained.id, colours, "-o", tmp_path / "taken.csv"], "--force"),
         (["predict", trained.id, colours, "-o", tmp_path / "p.txt"], ".parquet"),
         (["predict", "best", colours], "no registered model"),
-        (["predict", "nobody@champion", colours], "no model"),
+        (["predict", "nobody@champion", colours], "no registered model nobody"),
     ]:
         assert words in local.run("submit", *arguments, expect=2).stderr
     assert len(local.client.jobs()) == before
