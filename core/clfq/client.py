@@ -43,13 +43,9 @@ def _id(job: JobLike) -> int:
 
 
 def _named(thing: PathLike | JobLike) -> str:
-    return (
-        f"job:{thing.id}"
-        if isinstance(thing, Job)
-        else str(thing)
-        if isinstance(thing, int)
-        else os.fspath(thing)
-    )
+    if isinstance(thing, Job):
+        return f"job:{thing.id}"
+    return str(thing) if isinstance(thing, int) else os.fspath(thing)
 
 
 def load_model(model: PathLike | JobLike, *, device: str | None = None) -> "Classifier":
@@ -361,7 +357,7 @@ class Client:
         """What `top` shows."""
         counts = {state: self.cluster.ledger.count(state) for state in MOVES}
         active = [
-            job for state in ("running", "queued", "waiting") for job in self.jobs(200, state=state)
+            job for state in ("running", "queued", "waiting") for job in self.jobs(1000, state=state)
         ]
         return Overview(counts=counts, workers=self.workers(), jobs=active)
 

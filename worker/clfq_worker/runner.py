@@ -26,6 +26,7 @@ from clfq.cluster.slots import Slot
 from clfq.errors import BadInput, OutOfReach, Unreachable
 from clfq.files import is_disk_full
 from clfq.jobs.record import Claim, Failure
+from clfq.ml import runtime
 from clfq.ml.devices import is_out_of_memory
 from clfq.settings import Settings
 from clfq_worker.context import Context, Stopped
@@ -96,6 +97,7 @@ class Runner:
         with suppress(OSError):  # this imports timm, and spares this machine's clients doing so
             weights.remember_names(self._settings)
         torch.optim.Adam([torch.zeros(1)])  # the first optimiser imports a second's worth of torch
+        runtime.warm_up()
         device, kind = _device(self._slot)
         gc.freeze()
         self._channel.send(Report(ready=kind))

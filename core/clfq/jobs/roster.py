@@ -33,7 +33,7 @@ class Worker(Record):
 class Overview(Record):
     counts: dict[str, int]  # of jobs, by state
     workers: list[Worker]
-    jobs: list[Job]  # the latest of those that have not ended
+    jobs: list[Job]  # those that have not ended: the latest 1,000 in each state
 
 
 class Roster:

@@ -82,3 +82,9 @@ def for_pixels(network: nn.Module, function: Callable[[Tensor], Tensor], size: i
         if np.abs(found - expected).max() <= TOLERANCE * max(1, np.abs(expected).max())
         else None
     )
+
+
+def warm_up() -> None:
+    """Do the imports that the first model would wait for."""
+    network = nn.Conv2d(3, 1, 1)
+    for_pixels(network, lambda images: network(images.float()), 1)
