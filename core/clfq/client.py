@@ -357,7 +357,9 @@ class Client:
         """What `top` shows."""
         counts = {state: self.cluster.ledger.count(state) for state in MOVES}
         active = [
-            job for state in ("running", "queued", "waiting") for job in self.jobs(1000, state=state)
+            job
+            for state in ("running", "queued", "waiting")
+            for job in self.jobs(1000, state=state)
         ]
         return Overview(counts=counts, workers=self.workers(), jobs=active)
 

@@ -142,11 +142,14 @@ class Images:
         files = source.files(self._reporter)
         found = {file.path: file for file in files if is_image(file.path)}
         tables = [file for file in files if is_table(file.path)]
+        if not found and table:
+            where = f"in {images}" if images else f"beside {name}"
+            raise BadInput(
+                f"There are no images {where}. Say which folder holds them with --images."
+            )
         if not found:
-            hint = " If it names images, say which folder holds them with --images." * bool(table)
-            if tables and not table:
-                paths = text.some([file.path for file in tables])
-                hint = f" To use a table, give that file as DATA: {paths}."
+            paths = text.some([file.path for file in tables])
+            hint = f" To use a table, give that file as DATA: {paths}." * bool(tables)
             raise BadInput(f"{source.name} holds no images (such as .jpg, .png or .tif).{hint}")
         if table:
             from clfq.data.labels import LabelsFile

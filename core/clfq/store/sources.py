@@ -135,7 +135,7 @@ class Folder(Source):
             if file.error or (stamp and stamp == file.stamp):
                 return file if file.error else file._replace(content=content)
             try:
-                return file._replace(content=fingerprint(self.read(file.location, None)))
+                return file._replace(content=fingerprint(Path(file.location).read_bytes()))
             except OSError as error:
                 return file._replace(error=_unreadable(error))
 
@@ -156,8 +156,7 @@ class Folder(Source):
         return done
 
     def read(self, location: str, content: str | None) -> bytes:
-        with open(location, "rb", buffering=0) as file:  # noqa: PTH123 (a Path for each file is slow)
-            data = file.read()
+        data = Path(location).read_bytes()
         if content and fingerprint(data) != content:
             raise OSError("it has changed")
         return data

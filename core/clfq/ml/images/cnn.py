@@ -72,8 +72,7 @@ class Cnn(nn.Module):
         if mirrored is None:
             mirrored = torch.zeros(images.shape[0], device=images.device)
             if self._mirror:
-                both: Tensor = self(torch.cat([images, images.flip(3)]), torch.cat([mirrored, mirrored + 1]))
-                return both.view(2, -1, self.head.out_features).mean(0)
+                return (self(images, mirrored) + self(images.flip(3), mirrored + 1)) / 2  # type: ignore[no-any-return]
         images = ((images - self.mean) / self.deviation).contiguous(
             memory_format=torch.channels_last
         )
