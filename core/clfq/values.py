@@ -130,4 +130,4 @@ def as_text(value: Any) -> Any:
 
 
 def many(value: Any) -> Any:
-    return [value] if isinstance(value, str | int) else value
+    return value if isinstance(value, list | tuple | set) else [value]

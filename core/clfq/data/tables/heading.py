@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from itertools import count, pairwise, zip_longest
 from typing import Any, NamedTuple
 
-from clfq.data.tables import Row
+from clfq.data.tables import Row, UnreadableTable
 from clfq.errors import BadInput
 from clfq.ml.tables import spelling
 from clfq.ml.tables.names import FEATURES, unnamed
@@ -133,7 +133,7 @@ def find(name: str, head: Sequence[Row], has_header: bool | None, known: Known =
     (line, cells), start = head[header], header + 1
     start += start < len(head) - 1 and top.are_units(start)
     if start == len(head):
-        return Heading(head[header], line + 10**6, len(cells))
+        raise UnreadableTable(f"{name} has no rows of data.")
     if len(cells) == top.width - 1 and all(
         "".join(r.cells[top.width - 1 :]) for r in head[start:][:5]
     ):
