@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import pyarrow.parquet as pq
 import pytest
@@ -177,7 +178,11 @@ def test_bad_input_is_refused_before_anything_is_queued(local, trained, colours,
 
 def test_a_terminal_gets_a_live_bar_and_ctrl_c_only_detaches(local, colours):
     ours, theirs = pty.openpty()
-    process = local.start("submit", "train", colours, "--epochs", 5000, stderr=theirs)
+    # A shell that runs the tests in the background has them ignore Ctrl-C, as would this child.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    process = local.start(
+        "submit", "train", colours, "--epochs", 5000, stderr=theirs, preexec_fn=heed
+    )
     screen = bytearray()
 
     def shows(words):
