@@ -58,11 +58,19 @@ def open_table(name: str, spec: Spec, settings: Settings, known: Known = ()) -> 
     )
 
 
-def names_images(table: Table, spec: Spec) -> bool:
+def _ignored(table: Table, spec: PreprocessSpec) -> list[str]:
+    """Each --ignore is one column's name, or several with commas between."""
+    listed = (
+        [given] if names.find(given, table.names) else given.split(",") for given in spec.ignore
+    )
+    return [table.column("--ignore", name.strip()) for group in listed for name in group]
+
+
+def names_images(table: Table, spec: PreprocessSpec) -> bool:
     """Whether this is a labels file, rather than rows to classify."""
     if spec.images:
         return True
-    ignored = {table.column("--ignore", name) for name in getattr(spec, "ignore", ())}
+    ignored = _ignored(table, spec)
     columns = [
         set(filter(None, cells)) for name, cells in table.sample().items() if name not in ignored
     ]
@@ -116,7 +124,7 @@ class TrainingRows:
         self, table: Table, spec: PreprocessSpec, settings: Settings, reporter: Reporter
     ) -> None:
         self._spec, self._reporter = spec, reporter
-        self.ignored = self._columns_to_ignore(table)
+        self.ignored = _ignored(table, spec)
         blocks, sheet = self._read(table)
         self._files = [
             _Read(table, blocks, rows.Labelled(table.name, sheet, self._parts(table, sheet)), None)
@@ -140,13 +148,6 @@ class TrainingRows:
         reporter.note(
             f"Found {text.count(len(self.classes), 'class')}: {text.some(self.classes, 10)}."
         )
-
-    def _columns_to_ignore(self, table: Table) -> list[str]:
-        listed = (
-            [given] if names.find(given, table.names) else given.split(",")
-            for given in self._spec.ignore
-        )
-        return [table.column("--ignore", name.strip()) for group in listed for name in group]
 
     def _read(self, table: Table) -> tuple[list[pa.Table], Sheet]:
         blocks = []

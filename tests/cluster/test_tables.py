@@ -182,3 +182,13 @@ def test_iris(local):
     assert min(recipe["metrics"]["test_accuracy"], auto["metrics"]["test_accuracy"]) > 0.8
     weights = local.client.load_model(jobs[0])._bundle.network.parameters()
     assert sum(weight.numel() for weight in weights) == 35
+
+
+def test_with_many_classes_and_ignored_columns_the_recipe_still_repeats_the_run(local, tmp_path):
+    rows = [[n % 60 + n / 1000, n % 7, n % 11, f"kind {n % 60}"] for n in range(600)]
+    (tmp_path / "a.csv").write_text(as_csv(rows, ["x", "a", "b", "label"]))
+    first = finished(local, local.client.train(tmp_path / "a.csv", ignore="a,b", epochs=2))
+    assert list(first.result["columns"].values()) == ["number", "ignored", "ignored", "label"]
+    recipe = local.client.fetch(first, tmp_path / "model") / "recipe.toml"
+    again = finished(local, local.client.train(first, recipe=recipe))
+    assert again.result["metrics"] == first.result["metrics"]

@@ -64,13 +64,14 @@ def run(context: Context) -> Outcome:
         "patience",
         *["batch_size", "optimizer", "schedule"] * (not fitting.has_trees),
     )
+    model = spec["model"] if fitting.has_trees else spec["model"].replace("auto", "mlp")
     trained = results.Trained(
-        title=_title(learner, share, spec["model"]),
+        title=_title(learner, share, model),
         classes=classes,
         bundle=bundle.dump() | dump_seen(seen),
         calibration=bundle.calibration,
         scores=scores,
-        options={name: recipe[name] for name in settled},
+        options={name: recipe[name] for name in settled} | {"model": model},
         notes=_notes(scores, classes, spec),
         params={"network_share": share, **getattr(learner, "parameters", recipe)},
     )
@@ -87,7 +88,7 @@ def run(context: Context) -> Outcome:
 
 def _title(learner: Learner, share: float, model: str) -> str:
     if not isinstance(learner, Boosting):
-        return f"{model.replace('auto', 'mlp')}, {text.count(learner.recipe.epochs, 'epoch')}"
+        return f"{model}, {text.count(learner.recipe.epochs, 'epoch')}"
     folds = f", {learner.folds} folds" * (learner.folds > 1)
     trees = f"gbdt, {ROUNDS} rounds an epoch{folds}"
     if share == 1:
