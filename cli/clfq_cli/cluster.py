@@ -13,11 +13,12 @@ from clfq import text
 from clfq.client import Client
 from clfq.files import write_private
 from clfq.settings import Settings
-from clfq_cli.options import Json
+from clfq_cli.helping import Commands
+from clfq_cli.options import Json, latest_jobs
 from clfq_cli.terminal import say, say_json, terminal, wrapped
 from clfq_cli.top import worker_lines
 
-app = typer.Typer()
+app = Commands()
 
 
 @app.command()
@@ -57,7 +58,10 @@ def workers(as_json: Json = False) -> None:
 
 @app.command()
 def ui(
-    job: Annotated[str | None, typer.Argument(metavar="JOB", help="Open this job's run.")] = None,
+    job: Annotated[
+        str | None,
+        typer.Argument(metavar="JOB", help="Open this job's run.", autocompletion=latest_jobs()),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Open MLflow in a browser, signed in."""

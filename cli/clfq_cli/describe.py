@@ -8,46 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 from clfq import text
 from clfq.jobs.record import Job
+from clfq.jobs.steps import activity
 from clfq.leaderboard import Trial
+from clfq.settings import current_user
 from clfq_cli.terminal import table, wrapped
 
 if TYPE_CHECKING:
     from clfq.submission import DryRun
 
-ACTIVITIES = {
-    "plan": "Planning",
-    "decode": "Preprocessing",
-    "scale": "Preprocessing",
-    "rescale": "Scaling deep images",
-    "split": "Finding copies and splitting",
-    "prepare": "Planning",
-    "embed": "Running the frozen trunk",
-    "train": "Training",
-    "publish": "Logging to MLflow",
-    "predict": "Predicting",
-    "merge": "Merging",
-    "tabulate": "Preprocessing",
-    "rival": "Training a network",
-    "fit": "Training",
-    "classify": "Predicting",
-    "collate": "Merging",
-    "score": "Scoring",
-    "search": "Running trials",
-    "crown": "Scoring the winner",
-}
-MEASURED = {
-    "decode": "image",
-    "rescale": "image",
-    "embed": "image",
-    "train": "epoch",
-    "predict": "image",
-    "rival": "epoch",
-    "fit": "epoch",
-    "classify": "row",
-    "search": "trial",
-}
 _CLASSES_SHOWN = 6
-HEADER = ("JOB", "KIND", "STATE", "USER", "SUBMITTED", "TOOK", "DETAIL")
 
 
 def took(job: Job) -> str:
@@ -57,17 +26,22 @@ def took(job: Job) -> str:
     return text.duration(max(0, (end - job.started_at).total_seconds()))
 
 
-def row(job: Job) -> tuple[str, ...]:
-    submitted = job.submitted_at.astimezone().strftime("%m-%d %H:%M")
-    return (
-        str(job.id),
-        "trial" if job.sweep else job.kind,
-        job.state,
-        job.user,
-        submitted,
-        took(job),
-        detail(job),
-    )
+def listing(jobs: Sequence[Job]) -> list[str]:
+    """The detail is cut to fit, so the users are named only when there are others."""
+    today = datetime.now().astimezone().date()
+    times = [job.submitted_at.astimezone() for job in jobs]
+    columns = {
+        "JOB": [str(job.id) for job in jobs],
+        "KIND": ["trial" if job.sweep else job.kind for job in jobs],
+        "STATE": [job.state for job in jobs],
+        "USER": [job.user for job in jobs],
+        "SENT": [f"{time:%H:%M}" if time.date() == today else f"{time:%m-%d}" for time in times],
+        "TOOK": list(map(took, jobs)),
+        "DETAIL": list(map(detail, jobs)),
+    }
+    if set(columns["USER"]) == {current_user()}:
+        del columns["USER"]
+    return table(list(columns), list(zip(*columns.values(), strict=True)))
 
 
 def detail(job: Job) -> str:
@@ -76,10 +50,11 @@ def detail(job: Job) -> str:
     if job.waiting_for:
         return f"waits for {job.waiting_for}"
     if job.state == "running":
-        at = job.progress if job.step in MEASURED else None
+        doing = activity(job.step)
+        at = job.progress if doing.unit else None
         amount = f" {at.done:,}/{at.total:,}" if at else ""
         where = "" if job.step == "search" else f" on {job.worker}"
-        return f"{ACTIVITIES.get(job.step or '', '').lower()}{amount}{where}"
+        return f"{doing.words.lower()}{amount}{where}"
     metrics = (job.result or {}).get("metrics", {})
     name = next((f"{s}accuracy" for s in ("test_", "val_", "") if f"{s}accuracy" in metrics), "")
     score = f"{name.removesuffix('_accuracy')} {metrics[name]:.1%}, " if name else ""
@@ -118,7 +93,7 @@ def dry_run(found: "DryRun") -> list[str]:
     facts += [("Split", f"about {sizes}")] * bool(sizes)
     facts += [("Model", found.model or "")] * bool(found.model)
     doing = dict.fromkeys(
-        ACTIVITIES[step].lower() for step in found.steps if step not in ("rescale", "rival")
+        activity(step).words.lower() for step in found.steps if step not in ("rescale", "rival")
     )
     return [
         f"A dry run of {found.kind}: nothing was queued.",
@@ -184,11 +159,13 @@ def _results(job: Job) -> list[tuple[str, str]]:
             facts.append(
                 (title, ", ".join(f"{k} {metrics[prefix + v]:.4f}" for k, v in names.items()))
             )
-    facts += [("" if n else "By class", line) for n, line in enumerate(_by_class(result))]
-    if options := result.get("best_options"):
+    if options := result.get("best_options"):  # with its leaderboard, it must fit a screen
+        facts = [fact for fact in facts if fact[0] in ("Val", "Test")]
         by = {"loss": "log loss"}.get(job.spec["metric"], job.spec["metric"])
         best = " ".join(f"{name}={value}" for name, value in options.items())
         facts.append(("Winner", f"job {result['best_trial']}, by validation {by}: {best}"))
+    else:
+        facts += [("" if n else "By class", line) for n, line in enumerate(_by_class(result))]
     if uri := result.get("model_uri"):
         facts += [("Model", f"{result['model']}; kept epoch {result['best_epoch']}"), ("", uri)]
     elif "model" in result:

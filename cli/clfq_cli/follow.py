@@ -9,6 +9,7 @@ import typer
 from clfq.client import Client
 from clfq.errors import Unreachable
 from clfq.jobs.record import Job, Progress
+from clfq.jobs.steps import activity
 from clfq_cli import describe
 from clfq_cli.terminal import say, say_json, terminal
 
@@ -36,7 +37,7 @@ class _Display:
         elif not job.waiting_for:
             self._since = time.monotonic()
             if not self._measure(job.step, job) and job.state == "running":
-                terminal.progress(describe.ACTIVITIES.get(job.step or "", "Running"), 0, 0, "")
+                terminal.progress(activity(job.step).words, 0, 0, "")
         elif time.monotonic() > self._since + 1:
             terminal.progress(f"Waiting for {job.waiting_for}", 0, 0, "")
 
@@ -49,11 +50,11 @@ class _Display:
 
     @staticmethod
     def _measure(step: str | None, job: Job, only_if_complete: bool = False) -> bool:
-        at = job.progress
-        if not (step and at and describe.MEASURED.get(step) == at.unit):
+        at, doing = job.progress, activity(step)
+        if not (at and at.unit == doing.unit):
             return False
         if at.done == at.total or not only_if_complete:
-            terminal.progress(describe.ACTIVITIES[step], at.done, at.total, at.unit, at.detail)
+            terminal.progress(doing.words, at.done, at.total, at.unit, at.detail)
         return True
 
 

@@ -10,10 +10,11 @@ from clfq import recipes as built_in
 from clfq import text
 from clfq.client import Client
 from clfq_cli import describe, follow
-from clfq_cli.options import Detach, Force, JobArgument, JobArguments, Json
+from clfq_cli.helping import Commands
+from clfq_cli.options import Detach, Force, JobArgument, JobArguments, Json, latest_jobs
 from clfq_cli.terminal import say, say_json, table, terminal, wrapped
 
-app = typer.Typer()
+app = Commands()
 
 _SHOWN = 20
 
@@ -46,7 +47,7 @@ def jobs(
     if as_json:
         say_json(found)
     elif found:
-        say(*table(describe.HEADER, [describe.row(job) for job in found]))
+        say(*describe.listing(found))
         if found[0].id > 1 and len(found) == _SHOWN and limit is None:
             terminal.note(f"These are the latest {_SHOWN}. -n gives more.")
     elif any(wanted.values()):
@@ -88,7 +89,12 @@ def wait(jobs: JobArguments, as_json: Json = False) -> None:
 @app.command()
 def fetch(
     job: Annotated[
-        str, typer.Argument(metavar="JOB", help="A job's number, or a model's NAME@ALIAS.")
+        str,
+        typer.Argument(
+            metavar="JOB",
+            help="A job's number, or a model's NAME@ALIAS.",
+            autocompletion=latest_jobs(),
+        ),
     ],
     output: Annotated[
         Path | None,

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from clfq.client import Client
+from clfq_cli.helping import Commands
 from clfq_cli.options import Json, ModelArgument
 from clfq_cli.terminal import say, say_json, table, terminal, wrapped
 
 if TYPE_CHECKING:
     from clfq.tracking.versions import Version
 
-app = typer.Typer()
+app = Commands()
 
 
 def _score(version: "Version") -> str:

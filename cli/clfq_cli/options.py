@@ -6,10 +6,25 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
-from clfq import specs
-from clfq.specs import Spec
+from clfq.client import Client
+from clfq.errors import ClfqError
+from clfq.specs import PreprocessSpec, Spec, base
 
 Command = Callable[..., None]
+
+
+def latest_jobs(**wanted: Any) -> Callable[[], list[tuple[str, str]]]:
+    """For the shell to complete."""
+
+    def complete() -> list[tuple[str, str]]:
+        try:
+            jobs = Client().jobs(20, **wanted)
+        except ClfqError:
+            return []
+        return [(str(job.id), f"{job.kind}, {job.state}") for job in reversed(jobs)]
+
+    return complete
+
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Detach = Annotated[bool, typer.Option("--detach", "-d", help="Print the job's id and return.")]
@@ -19,12 +34,18 @@ DryRun = Annotated[
 ModelArgument = Annotated[
     str,
     typer.Argument(
-        metavar="MODEL", help="A train or sweep job, NAME@ALIAS, or an MLflow model URI."
+        metavar="MODEL",
+        help="A train or sweep job, NAME@ALIAS, or an MLflow model URI.",
+        autocompletion=latest_jobs(kind=["train", "sweep"], state="succeeded"),
     ),
 ]
 Force = Annotated[bool, typer.Option("--force", help="Overwrite what is at the output path.")]
-JobArgument = Annotated[str, typer.Argument(metavar="JOB", help="A job's number.")]
-JobArguments = Annotated[list[str], typer.Argument(metavar="JOB", help="Jobs' numbers.")]
+JobArgument = Annotated[
+    str, typer.Argument(metavar="JOB", help="A job's number.", autocompletion=latest_jobs())
+]
+JobArguments = Annotated[
+    list[str], typer.Argument(metavar="JOB", help="Jobs' numbers.", autocompletion=latest_jobs())
+]
 
 
 def with_options(spec: type[Spec]) -> Callable[[Command], Command]:
@@ -61,15 +82,27 @@ def _choices(name: str, annotation: Any) -> list[str]:
     return [choice for inner in get_args(annotation) for choice in _choices("", inner)]
 
 
+def _heading(name: str) -> str | None:
+    headings = {
+        "Augmentation": ("augment", *base.VIEWS),
+        "Images": base.FOR_IMAGES,
+        "Tables": (*base.FOR_ROWS, "sheet", "encoding", "header"),
+        "The queue": base.QUEUEING,
+        "Data": PreprocessSpec.model_fields,
+    }
+    return next((heading for heading, names in headings.items() if name in names), None)
+
+
 def _flag(name: str, field: Any) -> inspect.Parameter:
     switch, repeated = field.annotation in (bool, bool | None), field.default in ((), {})
     shown = "" if switch or repeated or field.default is None else f" Default: {field.default}."
-    flag = specs.flag(name).removeprefix("--")
+    flag = base.flag(name).removeprefix("--")
     option = typer.Option(
         f"--{flag}/--no-{flag}" if switch and field.default is not False else f"--{flag}",
         help=field.description + shown,
         metavar=None if switch else field.title or name.upper(),
         show_default=False,
+        rich_help_panel=_heading(name),
         autocompletion=(lambda: choices) if (choices := _choices(name, field.annotation)) else None,
     )
     kind = bool if switch else list[str] if repeated else str

@@ -10,10 +10,11 @@ from clfq import text
 from clfq.cluster.home import LOOPBACK
 from clfq.cluster.join import Cluster, configured_url
 from clfq.settings import Settings
+from clfq_cli.helping import Commands
 from clfq_cli.options import Json
 from clfq_cli.terminal import say, say_json, terminal
 
-app = typer.Typer()
+app = Commands()
 
 Allow = Annotated[
     list[Path] | None,

@@ -17,10 +17,11 @@ from clfq.specs import (
 )
 from clfq_cli import describe
 from clfq_cli.follow import queued
+from clfq_cli.helping import Commands
 from clfq_cli.options import Detach, DryRun, Force, Json, ModelArgument, with_options
 from clfq_cli.terminal import say, say_json, terminal
 
-app = typer.Typer(no_args_is_help=True, help="Queue a job, and follow it to its end.")
+app = Commands(no_args_is_help=True, help="Queue a job, and follow it to its end.")
 
 _SOURCES = "A table, or images: a folder, zip or tar archive, labels file or s3://BUCKET/PREFIX."
 _LABELLED = f"{_SOURCES} Also job:N, sample:digits or sample:iris."

@@ -6,18 +6,17 @@ import time
 from collections import Counter
 from contextlib import suppress
 
-import typer
-
 from clfq import text
 from clfq.client import Client
 from clfq.errors import Unreachable
 from clfq.jobs.record import State
 from clfq.jobs.roster import Overview, Worker
 from clfq_cli import describe
+from clfq_cli.helping import Commands
 from clfq_cli.options import Json
 from clfq_cli.terminal import say, say_json, table, terminal
 
-app = typer.Typer()
+app = Commands()
 
 
 def worker_lines(workers: list[Worker]) -> list[str]:
@@ -64,11 +63,8 @@ def _screen(now: Overview, height: int) -> list[str]:
         else ["No worker is running. Start one with `clfq worker`."]
     )
     lines += [*_cut(workers, max(3, height // 3)), ""]
-    rows = [[cell for n, cell in enumerate(describe.row(job)) if n != 4] for job in now.jobs]
-    header = [title for title in describe.HEADER if title != "SUBMITTED"]
-    return lines + (
-        _cut(table(header, rows), max(3, height - len(lines))) if rows else ["Nothing is running."]
-    )
+    active = describe.listing(now.jobs) if now.jobs else ["Nothing is running."]
+    return lines + _cut(active, max(3, height - len(lines)))
 
 
 @app.command()

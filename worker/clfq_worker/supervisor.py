@@ -93,6 +93,9 @@ class Supervisor:
         for step in STEPS:
             app.task(name=task_name(step), shared=False)(work)
         signals.worker_shutting_down.connect(lambda **_: self._stopping.set(), weak=False)
+        # Celery would restart itself at a hangup, even under nohup.
+        hangup = signal.getsignal(signal.SIGHUP)
+        signals.worker_ready.connect(lambda **_: signal.signal(signal.SIGHUP, hangup), weak=False)
         # Celery would otherwise set up logging its own way.
         signals.setup_logging.connect(lambda **_: None, weak=False)
         logging.getLogger("celery").setLevel(logging.CRITICAL)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 import redis
 from redis.backoff import ConstantBackoff
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 # Raise this when a release changes what the keys, the messages or the steps mean.
 PROTOCOL = 1
 BLOBS = "clfq-blobs"  # the store's folder among MLflow's artifacts
+_TRUSTED = "MLFLOW_TRACKING_SERVER_CERT_PATH"
 
 
 class ClusterInfo(Record):
@@ -51,6 +52,8 @@ def configured_url(settings: Settings) -> str | None:
 
 def open_redis(url: str) -> redis.Redis:
     try:
+        if any(not name.startswith("ssl_") for name in parse_qs(urlsplit(url).query)):
+            raise BadInput("The cluster's URL takes no options after its ?, except ssl_ ones.")
         return redis.Redis.from_url(
             url,
             decode_responses=True,
@@ -165,6 +168,7 @@ class Cluster:
 
     def check_mlflow(self) -> None:
         """Raise Unreachable unless MLflow answers and lets us in. A local one may be starting."""
+        from ssl import create_default_context
         from urllib.error import HTTPError
         from urllib.request import Request, urlopen
 
@@ -175,7 +179,10 @@ class Cluster:
             time.sleep(0.1)
         url = f"{self.mlflow_url}/api/2.0/mlflow/experiments/search?max_results=1"
         try:
-            urlopen(Request(url, headers=self.mlflow_headers()), timeout=20).close()
+            trust = (
+                create_default_context(cafile=file) if (file := os.environ.get(_TRUSTED)) else None
+            )
+            urlopen(Request(url, headers=self.mlflow_headers()), timeout=20, context=trust).close()
         except HTTPError as error:
             raise Unreachable(
                 f"MLflow at {self.mlflow_url} answers {error.code} {error.reason}. A team's own "
@@ -206,4 +213,4 @@ class Cluster:
         if self.info.store:
             return Remote(self.info.store)
         proxy = f"{self.mlflow_url}/api/2.0/mlflow-artifacts/artifacts/{BLOBS}"
-        return Remote(proxy, self.mlflow_headers())
+        return Remote(proxy, self.mlflow_headers(), os.environ.get(_TRUSTED))

@@ -1,9 +1,43 @@
 """The steps of each kind of job. A worker has a module for each, of the same name."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from clfq.jobs.record import PUBLISH, SEARCH, Step
 from clfq.specs import Spec, TrainSpec
+
+
+class Activity(NamedTuple):
+    """What a step is called while it runs, and what its progress counts, if anything."""
+
+    words: str
+    unit: str | None = None
+
+
+_ACTIVITIES = {
+    "plan": Activity("Planning"),
+    "decode": Activity("Preprocessing", "image"),
+    "scale": Activity("Preprocessing"),
+    "rescale": Activity("Scaling deep images", "image"),
+    "split": Activity("Finding copies and splitting"),
+    "prepare": Activity("Planning"),
+    "embed": Activity("Running the frozen trunk", "image"),
+    "train": Activity("Training", "epoch"),
+    "publish": Activity("Logging to MLflow"),
+    "predict": Activity("Predicting", "image"),
+    "merge": Activity("Merging"),
+    "tabulate": Activity("Preprocessing"),
+    "rival": Activity("Training a network", "epoch"),
+    "fit": Activity("Training", "epoch"),
+    "classify": Activity("Predicting", "row"),
+    "collate": Activity("Merging"),
+    "score": Activity("Scoring"),
+    "search": Activity("Running trials", "trial"),
+    "crown": Activity("Scoring the winner"),
+}
+
+
+def activity(step: str | None) -> Activity:
+    return _ACTIVITIES.get(step or "", Activity("Running"))
 
 
 def steps(spec: Spec, noun: str) -> list[Step]:

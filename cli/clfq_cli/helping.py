@@ -1,0 +1,33 @@
+"""Help pages: a plain usage line, and a long list of options under headings."""
+
+from collections import defaultdict
+from typing import Any
+
+import typer
+from typer.core import TyperCommand
+
+HEADINGS = ("Arguments", "Options", "Data", "Images", "Augmentation", "Tables", "The queue")
+
+
+class _Command(TyperCommand):
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        pieces = super().collect_usage_pieces(ctx)
+        return [piece.replace("{", "").replace("}", "") for piece in pieces]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections = defaultdict(list)
+        parameter: Any
+        for parameter in self.get_params(ctx):
+            if parameter.param_type_name == "argument":
+                sections["Arguments"].append((parameter.metavar, parameter.help))
+            else:
+                heading = getattr(parameter, "rich_help_panel", None) or "Options"
+                sections[heading].append(parameter.get_help_record(ctx))
+        for heading in filter(sections.get, HEADINGS):
+            with formatter.section(heading):
+                formatter.write_dl(sections[heading])
+
+
+class Commands(typer.Typer):
+    def command(self, *arguments: Any, **options: Any) -> Any:
+        return super().command(*arguments, cls=_Command, **options)

@@ -1,0 +1,98 @@
+"""What a sweep tries."""
+
+import math
+import re
+from collections.abc import Mapping
+from itertools import islice, product
+from typing import Annotated, Any
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+)
+
+from clfq import values
+from clfq.errors import BadInput
+from clfq.specs.base import FOR_NETWORKS, FOR_TREES, VIEWS, flag
+from clfq.specs.train import TrainSpec
+
+MAX_TRIALS = 1000
+# What the trials of a sweep may differ in: not their data, nor what they are ranked by.
+TRIED = (
+    *("model", "effort", "from_scratch", "tune", "epochs", "lr", "patience", "balance", "augment"),
+    *("seed", "size", "fit", "filter", *FOR_NETWORKS, *VIEWS, *FOR_TREES),
+)
+
+
+class SweepSpec(TrainSpec):
+    kind = "sweep"
+
+    tries: Annotated[dict[str, list[str] | str], BeforeValidator(values.tries)] = Field(
+        {},
+        title="KEY=VALUES",
+        description="An option's values: model=cnn,resnet18 or lr=1e-4..1e-2. May be repeated.",
+    )
+    trials: int | None = Field(
+        None,
+        ge=1,
+        le=MAX_TRIALS,
+        title="N",
+        description="Default: the whole grid, or 20 for a range.",
+    )
+    early_stop: bool = Field(True, description="Stop the trials that fall behind.")
+
+    @property
+    def grid(self) -> int | None:
+        """How many combinations there are, if all the values are listed."""
+        listed = not any(isinstance(tried, str) for tried in self.tries.values())
+        return math.prod(map(len, self.tries.values())) if listed else None
+
+    @property
+    def total(self) -> int:
+        return min(self.trials or self.grid or 20, self.grid or MAX_TRIALS)
+
+    def trial(self, tried: Mapping[str, Any]) -> TrainSpec:
+        shared = {n: getattr(self, n) for n in TrainSpec.model_fields if n != "recipe"}
+        layers = self.layers if tried.get("model", "layers") == "layers" else None
+        return TrainSpec.parse(**shared | {"layers": layers, **tried})
+
+    def ends(self, name: str) -> list[str]:
+        """An option's listed values, or the two ends of its range."""
+        tried = self.tries[name]
+        return [f"{end:.12g}" for end in values.span(tried)] if isinstance(tried, str) else tried
+
+    def check(self, noun: str) -> None:
+        """A trial may fail for its mix of options, but each value must work in some mix."""
+        if not self.tries:
+            raise BadInput("A sweep needs values to try, such as --try lr=1e-4..1e-2.")
+        if self.total > MAX_TRIALS:
+            raise BadInput(
+                f"The grid has {self.total:,} trials; the limit is {MAX_TRIALS:,}. List fewer "
+                "values, or give --trials for a sample of it."
+            )
+        for name in self.tries:
+            if name not in TRIED:
+                raise BadInput(f"--try {name}: a sweep can try {', '.join(TRIED)}.")
+            if name in self.model_fields_set and self.given([name]) and not self.recipe:
+                raise BadInput(f"Give either {flag(name)} or --try {name}=...")
+            if re.fullmatch(r"[0-9.]+-[0-9.]+", written := self.ends(name)[0]):
+                raise BadInput(f"--try {name}: write a range as {written.replace('-', '..')}.")
+            specs = [self.trial({name: value}) for value in self.ends(name)]
+            if isinstance(self.tries[name], str) and type(getattr(specs[0], name)) not in (
+                int,
+                float,
+            ):
+                raise BadInput(f"--try {name}: list its values, with commas between them.")
+        untried = {(name, value): "" for name in self.tries for value in self.ends(name)}
+        for mix in islice(product(*map(self.ends, self.tries)), MAX_TRIALS):
+            options = dict(zip(self.tries, mix, strict=True))
+            try:
+                self.trial(options).check(noun)
+            except BadInput as refusal:
+                untried |= dict.fromkeys(untried.keys() & options.items(), str(refusal))
+            else:
+                untried = {
+                    pair: why for pair, why in untried.items() if pair not in options.items()
+                }
+        if why := next(filter(None, untried.values()), None):
+            raise BadInput(why)
