@@ -4,6 +4,7 @@ import csv
 import statistics
 import sys
 from contextlib import contextmanager
+from datetime import datetime
 
 from harness import settle, timed, warm_stack
 from photos import laid_out, repeated
@@ -70,6 +71,10 @@ def ceiling(bench, seed):
             repeated(bench.data / "cats-dogs", count) as folder,
         ):
             seconds, _ = predicted(machine, job, folder)
+            record = machine.json("status", job + 1)
+            start, end = (
+                datetime.fromisoformat(record[f"{n}_at"]) for n in ("started", "finished")
+            )
             peer = bench.peer("torch_predict", model, folder, "ceiling", python=sys.executable)
         bench.compare(
             f"Predicting {count:,} photos, {name}",
@@ -78,6 +83,7 @@ def ceiling(bench, seed):
             peer["seconds"],
             "0.85",
             images_a_second=count / seconds,
+            once_started=peer["seconds"] / (end - start).total_seconds(),
         )
 
 

@@ -1,5 +1,6 @@
 """Preprocessing, with its copy into the store, its search for copies and its report."""
 
+import sys
 import tempfile
 from pathlib import Path
 
@@ -22,6 +23,8 @@ def _beside_a_loader(bench, what, folder, target):
     peer = bench.peer("torch_load", folder)
     work = f"Preprocessing {peer['images']:,} {what} photos"
     bench.compare(work, "A two-worker torchvision loader", seconds, peer["seconds"], target)
+    bare = bench.peer("bare", folder, 224, python=sys.executable)["seconds"]
+    bench.compare(work, "Bare decoding", seconds, bare, loader_over_bare=peer["seconds"] / bare)
 
 
 def web(bench, seed):

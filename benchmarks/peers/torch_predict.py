@@ -7,14 +7,13 @@ Usage: torch_predict.py MODEL FOLDER HOW, where HOW is one of:
   ceiling  bare decoding of files in memory, plus the quickest of the bare float32 runtimes
 """
 
-import io
 import json
-import os
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import bare
 import numpy as np
 import torch
 from PIL import Image
@@ -27,7 +26,7 @@ sys.path.append(str(Path(__file__).parents[2] / "core"))
 from clfq.ml import BUNDLE_CONFIG, BUNDLE_WEIGHTS, runtime
 from clfq.ml.images.bundle import ImageBundle
 
-CORES = min(16, os.cpu_count())
+CORES = bare.CORES
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
@@ -71,9 +70,7 @@ def decoded(file, size):
     image = Image.open(file)
     image.draft("RGB", (size, size))
     pixels = torch.from_numpy(np.array(image if image.mode == "RGB" else image.convert("RGB")))
-    return nn.functional.interpolate(
-        pixels[None].permute(0, 3, 1, 2), size, mode="bilinear", antialias=True
-    )
+    return bare.resized(pixels, size)
 
 
 @torch.inference_mode()
@@ -90,25 +87,13 @@ def tuned(network, files, size):
 
 def ceiling(network, files, size):
     """The runtimes are timed on a sample."""
-
-    def seconds(work, items):
-        with ThreadPoolExecutor(CORES) as pool:
-            start = time.perf_counter()
-            list(
-                pool.map(
-                    lambda part: [work(item) is None for item in items[part::CORES]], range(CORES)
-                )
-            )
-            return (time.perf_counter() - start) * len(files) / len(items)
-
-    torch.set_num_threads(1)
-    decoding = seconds(
-        lambda data: decoded(io.BytesIO(data), size), [f.read_bytes() for f in files]
-    )
+    decoding = bare.decoding_seconds(files, size)
     image = decoded(files[0], size).permute(0, 2, 3, 1).contiguous()
     run, eager = runtime.for_pixels(network, network, size), torch.inference_mode()(network)
-    onnx = seconds(run, [image.numpy()] * (len(files) // 5))
-    return decoding + min(onnx, seconds(eager, [image.permute(0, 3, 1, 2)] * (len(files) // 20)))
+    onnx = 5 * bare.seconds(run, [image.numpy()] * (len(files) // 5))
+    return decoding + min(
+        onnx, 20 * bare.seconds(eager, [image.permute(0, 3, 1, 2)] * (len(files) // 20))
+    )
 
 
 def main(model, folder, how):

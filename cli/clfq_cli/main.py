@@ -1,5 +1,6 @@
 """The entry point, and the one place where an error becomes a message and an exit code."""
 
+import gc
 import io
 import os
 import sys
@@ -12,6 +13,7 @@ _MEANT = {"help": "--help", "start": "up", "stop": "down` or `clfq cancel JOB", 
 def main() -> None:
     if sys.platform == "win32":
         sys.exit("clfq does not run on native Windows. Install WSL2, and run clfq inside it.")
+    gc.set_threshold(50_000)  # imports and listings make many objects, and few cycles
     from clfq.specs import SPECS
     from clfq_cli.app import app
     from clfq_cli.terminal import terminal

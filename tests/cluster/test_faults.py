@@ -184,8 +184,10 @@ def test_cancel_stops_queued_and_running_jobs_and_retry_resumes(farm, colours):
 
 
 def test_sigterm_checkpoints_and_hands_the_job_back(farm, colours):
-    (worker,) = farm.workers(1, CLFQ_CHECKPOINT_SECONDS=9999)
+    (worker,) = farm.workers(1, CLFQ_CHECKPOINT_SECONDS=9999, prefix=["nohup"])
     job = farm.client.train(colours, epochs=10_000)
+    until(lambda: any("epoch 1/" in line for line in log_of(farm, job)))
+    worker.signal(signal.SIGHUP)  # which changes nothing
     until(lambda: any("epoch 3/" in line for line in log_of(farm, job)))
     worker.signal(signal.SIGTERM)
     assert worker.process.wait(60) == 0

@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
+from clfq.ml.images import formats
 from clfq.ml.images.card import Decoder
 from clfq.ml.images.decode import Decoding, decode_all, suited_levels
 from support.heic import RED_HEIC
@@ -212,3 +213,16 @@ def test_the_batched_decoder_leaves_all_but_plain_jpegs_to_the_usual_one():
     assert usual[1] == batched[1] and sum(map(bool, usual[1])) == 2
     assert torch.equal(usual[0][1:], batched[0][1:])
     assert (usual[0][0].float() - batched[0][0]).abs().mean() < 1
+
+
+@given(
+    st.tuples(st.integers(1, 700), st.integers(1, 700)),
+    st.sampled_from([None, 64, 100]),
+    st.sampled_from([0, 1, 2]),
+    st.booleans(),
+)
+def test_a_jpeg_has_the_same_pixels_by_either_decoder(shape, least, subsampling, progressive):
+    data = encoded(photo(1).resize(shape), "JPEG", subsampling=subsampling, progressive=progressive)
+    expected = Image.open(io.BytesIO(data))
+    expected.draft(None, least and (least, least))
+    assert np.array_equal(formats.read(data, least, None, None).image, expected)

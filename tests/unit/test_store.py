@@ -120,6 +120,28 @@ def test_an_edit_that_keeps_the_size_and_time_is_noticed(store, tmp_path):
     assert contents(store, pack(store, file.parent)) == {"1.jpg": file.read_bytes()}
 
 
+def test_a_damaged_file_in_a_pack_is_never_returned_and_packing_again_mends_it(store, tmp_path):
+    folder = write_files(tmp_path / "data", range(3))
+    manifest = pack(store, folder)
+    blob = tmp_path / "blobs" / packs.Pack.load(store, manifest.packs[0][0]).data
+    blob.write_bytes(blob.read_bytes()[:-1] + b"x")
+    with pytest.raises(LostBlob):
+        contents(store, manifest)
+    assert contents(store, pack(store, folder)) == {
+        p.name: p.read_bytes() for p in folder.iterdir()
+    }
+
+
+def test_a_file_that_changes_between_its_check_and_its_copy_is_refused(tmp_path):
+    path = write_files(tmp_path / "data", [1]) / "1.jpg"
+    os.utime(path, (0, 0))
+    source = Folder(path.parent)
+    (file,) = source.identify(source.files(Reporter()), Reporter())
+    path.write_bytes(b"other")
+    with pytest.raises(OSError, match="has changed"):
+        source.read(file.location, file.content)
+
+
 def test_in_place_reads_only_allowed_and_unchanged_files(store, tmp_path):
     folder = write_files(tmp_path / "data", range(3))
     manifest = pack(store, folder, in_place=True)

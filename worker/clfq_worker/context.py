@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -93,8 +93,12 @@ class Context:
         assert self.claim.shard
         return self.claim.shard.pack
 
-    def pack_files(self, digest: str, rows: Iterable[int] | None = None) -> list[bytes]:
+    def pack_files(self, digest: str, rows: Iterable[int] | None = None) -> Sequence[bytes]:
         return Pack.load(self.store, digest).files(self.store, self._slot.allow, rows)
+
+    def fingerprints(self, files: Sequence[bytes]) -> list[str]:
+        """Of this unit's files."""
+        return Pack.load(self.store, self.pack).fingerprints(files)
 
     def log(self, line: str) -> None:
         self.report(Report(line=line))

@@ -60,8 +60,10 @@ class Store:
             self._send(digest, len(data), lambda: data)
         return digest
 
-    def put_parts(self, parts: Iterable[memoryview]) -> str:
-        """Like `put` with `cache`, for a large blob that is still being made."""
+    def put_parts(self, parts: Iterable[bytes | memoryview], *, cache: bool = False) -> str:
+        """Like `put`, for a large blob that is still being made."""
+        if self.remote and not cache:
+            return self.put(b"".join(parts))
         with self.folder.staged(parts) as (digest, size):
             missing = self.keep([digest])
         if missing:
@@ -73,12 +75,13 @@ class Store:
             self.patiently(lambda: remote().put(digest, data()))
         self.patiently(lambda: self.catalog.stored(digest, size))
 
-    def open(self, digest: str) -> BinaryIO:
-        file = self.folder.open(digest)
+    def open(self, digest: str, *, check: bool = True) -> BinaryIO:
+        """Without `check`, the caller must check what it reads."""
+        file = self.folder.open(digest, check)
         if file is None and (remote := self.remote):
             with suppress(FileNotFoundError):
                 self.patiently(lambda: self.folder.write(digest, lambda: remote().get(digest)))
-            file = self.folder.open(digest)
+            file = self.folder.open(digest, check)
         if file is None:
             self.folder.delete(digest)
             self.patiently(lambda: self.catalog.lost(digest))

@@ -15,6 +15,8 @@ from typing import BinaryIO
 from clfq.errors import BadInput
 from clfq.files import PARTIAL, flush, is_disk_full, replacing
 
+_SYNC_BYTES = 8 * 2**20  # a long write is synced as it goes, which leaves little to wait for
+
 
 class BlobFolder:
     def __init__(self, root: Path, limit: int | None = None) -> None:
@@ -28,14 +30,14 @@ class BlobFolder:
             raise BadInput(f"{digest!r} is not a blob's digest.")
         return self._root / digest
 
-    def open(self, digest: str) -> BinaryIO | None:
+    def open(self, digest: str, check: bool = True) -> BinaryIO | None:
         """The blob, if it is here and its bytes match its name."""
         path = self._path(digest)
         try:
             file = path.open("rb")
         except FileNotFoundError:
             return None
-        if hashlib.file_digest(file, "sha256").hexdigest() != digest:
+        if check and hashlib.file_digest(file, "sha256").hexdigest() != digest:
             file.close()
             return None
         if self._limit is not None:
@@ -59,22 +61,21 @@ class BlobFolder:
             file.writelines(chunks)
 
     @contextmanager
-    def staged(self, parts: Iterable[memoryview]) -> Iterator[tuple[str, int]]:
+    def staged(self, parts: Iterable[bytes | memoryview]) -> Iterator[tuple[str, int]]:
         """Write each part while the next is made. Gives their digest and size, then keeps them."""
-        self._grown, digest, name = (
-            True,
-            hashlib.sha256(),
-            self._root / f".{secrets.token_hex(8)}{PARTIAL}",
-        )
+        self._grown = True
+        digest, name = hashlib.sha256(), self._root / f".{secrets.token_hex(8)}{PARTIAL}"
         try:
             with (
                 replacing(name, durable=self._limit is None) as file,
                 ThreadPoolExecutor(1) as writer,
             ):
 
-                def write(part: memoryview) -> None:
+                def write(part: bytes | memoryview) -> None:
                     digest.update(part)
                     file.write(part)
+                    if self._limit is None and file.tell() % _SYNC_BYTES < len(part):
+                        os.fsync(file.fileno())
 
                 written: Future[None] = writer.submit(lambda: None)
                 for part in parts:

@@ -5,21 +5,40 @@ first file. So a folder that has grown by 1% reuses the packs, and the pixels, o
 """
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import accumulate
+from functools import partial
+from itertools import accumulate, islice
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from clfq.data.manifest import Manifest, Sample
 from clfq.errors import OutOfReach
 from clfq.reporter import Reporter
 from clfq.store.blobs import LostBlob, Store
-from clfq.store.sources import Bucket, File, Folder, Source
+from clfq.store.sources import Bucket, File, Folder, Source, fingerprint
 
 PACK_FILES = 512
-PACK_BYTES = 32 * 2**20
+PACK_BYTES = 64 * 2**20
+_PART_BYTES = 2**20
+
+
+class Files(Sequence[bytes]):
+    """Each is read and checked when it is asked for, and so by the thread that decodes it."""
+
+    def __init__(self, read: Callable[[int], bytes], rows: Sequence[int]) -> None:
+        self._read, self._rows = read, rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, at: Any) -> Any:
+        rows = self._rows[at]
+        return Files(self._read, rows) if isinstance(at, slice) else self._read(rows)
 
 
 class Pack(NamedTuple):
@@ -30,14 +49,19 @@ class Pack(NamedTuple):
     data: str | None
     source: str | None
     locations: list[str] | None
+    hashes: list[str] | None = None  # of a bucket's copied files, whose contents are ETags
 
     @classmethod
     def load(cls, store: Store, digest: str) -> Self:
         return cls(**json.loads(store.read(digest)))
 
+    def fingerprints(self, files: Sequence[bytes]) -> list[str]:
+        in_bucket = str(self.source).startswith("s3://")
+        return list(map(fingerprint, files)) if in_bucket else self.hashes or self.contents
+
     def files(
         self, store: Store, allowed: Sequence[Path], rows: Iterable[int] | None = None
-    ) -> list[bytes]:
+    ) -> Sequence[bytes]:
         """The bytes of all files, or of those `rows` that exist.
 
         In place, only buckets and the `allowed` folders are read.
@@ -45,36 +69,53 @@ class Pack(NamedTuple):
         every = range(len(self.contents))
         rows = every if rows is None else [row for row in rows if row in every]
         if self.data:
-            data, starts = store.read(self.data), list(accumulate(self.sizes, initial=0))
-            return [data[starts[row] : starts[row + 1]] for row in rows]
-        root, contents = str(self.source), [self.contents[row] for row in rows]
-        locations = [(self.locations or [])[row] for row in rows]
+            return Files(self._stored(store, self.data), rows)
+        root, locations = str(self.source), self.locations or []
         if root.startswith("s3://"):
-            return store.patiently(lambda: _read(Bucket(root), locations, contents))
-        for location in locations:
-            real = Path(location).resolve()
-            if not any(real.is_relative_to(folder.resolve()) for folder in allowed):
+            wanted = [locations[row] for row in rows], [self.contents[row] for row in rows]
+            return store.patiently(lambda: list(_read_all(Bucket(root), *wanted)))
+        folder, within = Folder(Path(root)), [path.resolve() for path in allowed]
+
+        def read(row: int) -> bytes:
+            real = Path(locations[row]).resolve()
+            if not any(map(real.is_relative_to, within)):
                 raise OutOfReach(
                     f"This worker may not read {real}. Start it with --allow and a folder that "
                     "holds that file, or submit without --in-place."
                 )
-        return _read(Folder(Path(root)), locations, contents)
+            return _read(folder, locations[row], self.contents[row])
+
+        return Files(read, rows)
+
+    def _stored(self, store: Store, digest: str) -> Callable[[int], bytes]:
+        starts, hashes = list(accumulate(self.sizes, initial=0)), self.hashes or self.contents
+        blob, mending = store.open(digest, check=False), threading.Lock()
+
+        def read(row: int) -> bytes:
+            data = os.pread(blob.fileno(), self.sizes[row], starts[row])
+            if fingerprint(data) == hashes[row]:
+                return data
+            with mending, store.open(digest) as sound:
+                return os.pread(sound.fileno(), self.sizes[row], starts[row])
+
+        weakref.finalize(read, blob.close)
+        return read
 
 
-def _read(source: Source, locations: Sequence[str], contents: Sequence[str]) -> list[bytes]:
-    def one(location: str, content: str) -> bytes:
-        try:
-            return source.read(location, content)
-        except OSError as error:
-            reason = (error.strerror or str(error).split("\n")[0]).lower()
-            raise OutOfReach(
-                f"{location} is not as it was when it was listed: {reason}. Submit the job again."
-            ) from None
+def _read(source: Source, location: str, content: str) -> bytes:
+    try:
+        return source.read(location, content)
+    except OSError as error:
+        reason = (error.strerror or str(error).split("\n")[0]).lower()
+        raise OutOfReach(
+            f"{location} is not as it was when it was listed: {reason}. Submit the job again."
+        ) from None
 
-    if isinstance(source, Folder):
-        return list(map(one, locations, contents))
+
+def _read_all(source: Source, locations: Sequence[str], contents: Sequence[str]) -> Iterator[bytes]:
     with ThreadPoolExecutor(16) as pool:
-        return list(pool.map(one, locations, contents))
+        each = pool.map if isinstance(source, Bucket) else map
+        yield from each(partial(_read, source), locations, contents)
 
 
 class Part(NamedTuple):
@@ -167,16 +208,29 @@ def _groups(files: Sequence[File]) -> Iterator[list[File]]:
         yield group
 
 
+def _copy(store: Store, source: Source, files: Sequence[File]) -> Pack:
+    contents, sizes, hashes = [str(file.content) for file in files], list[int](), list[str]()
+
+    def parts() -> Iterator[bytes]:
+        read = _read_all(source, [file.location for file in files], contents)
+        count = 1 + _PART_BYTES * len(files) // (1 + sum(file.size for file in files))
+        while part := list(islice(read, count)):
+            sizes.extend(map(len, part))
+            hashes.extend(map(fingerprint, part if isinstance(source, Bucket) else ()))
+            yield b"".join(part)
+
+    return Pack(contents, sizes, store.put_parts(parts()), None, None, hashes or None)
+
+
 def _put(
     store: Store, scope: str, source: Source, files: Sequence[File], in_place: bool
 ) -> tuple[str, Pack]:
     contents = [str(file.content) for file in files]
-    locations = [file.location for file in files]
     if in_place:
+        locations = [file.location for file in files]
         pack = Pack(contents, [file.size for file in files], None, source.root, locations)
     else:
-        data = _read(source, locations, contents)
-        pack = Pack(contents, list(map(len, data)), store.put(b"".join(data)), None, None)
+        pack = _copy(store, source, files)
     digest = store.put(json.dumps(pack._asdict()).encode(), cache=True)
     store.remember(f"{scope}:{contents[0]}", digest)
     return digest, pack

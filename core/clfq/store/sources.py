@@ -1,13 +1,14 @@
 """Listing and reading a user's images, in a folder or a bucket."""
 
 import hashlib
+import io
 import json
 import os
 import re
 import stat
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -26,6 +27,8 @@ _PAPERWORK = re.compile(
     r"^(licen[cs]e|readme)|\.(db|ini|md|json|xml|ya?ml|html?|py|ipynb|log)$", re.I
 )
 MAX_FILE_BYTES = 2**30
+_BATCH = 32
+_SLOW_SECONDS = 0.0004  # for one file
 
 
 class File(NamedTuple):
@@ -94,6 +97,7 @@ class Folder(Source):
         self._root = root.absolute()
         self.root = str(self._root)
         self._memory = memory and memory / f"{fingerprint(os.fsencode(self._root))}.json"
+        self._stamps: dict[str, str] = {}  # of the identified files, by location
 
     def _list(self) -> Iterator[File]:
         if self._root.is_file():
@@ -135,19 +139,15 @@ class Folder(Source):
             if file.error or (stamp and stamp == file.stamp):
                 return file if file.error else file._replace(content=content)
             try:
-                return file._replace(content=fingerprint(Path(file.location).read_bytes()))
+                return file._replace(content=fingerprint(self.read(file.location, None)))
             except OSError as error:
                 return file._replace(error=_unreadable(error))
 
         done: list[File] = []
-        batches = (files[start : start + 64] for start in range(0, len(files), 64))
-        pool = ThreadPoolExecutor(8)
-        try:
-            for batch in pool.map(lambda batch: list(map(one, batch)), batches):
-                done += batch
-                reporter.progress("Checking", len(done), len(files), "file")
-        finally:
-            pool.shutdown(cancel_futures=True)
+        for batch in _in_batches(one, files):
+            done += batch
+            reporter.progress("Checking", len(done), len(files), "file")
+        self._stamps = {file.location: file.stamp for file in done if file.stamp}
 
         latest = {f.path: [f.stamp, f.content] for f in done if f.content and f.stamp}
         if self._memory and latest != known:
@@ -156,10 +156,29 @@ class Folder(Source):
         return done
 
     def read(self, location: str, content: str | None) -> bytes:
-        data = Path(location).read_bytes()
-        if content and fingerprint(data) != content:
+        with io.FileIO(location) as file:
+            data = file.readall()
+            doubted = content and self._stamps.get(location) != _stamp(os.fstat(file.fileno()))
+        if doubted and fingerprint(data) != content:
             raise OSError("it has changed")
         return data
+
+
+def _in_batches(work: Callable[[File], File], files: Sequence[File]) -> Iterator[list[File]]:
+    """Threads hide a slow disk and share out large files, but for the rest they cost double."""
+    batches = (files[start : start + _BATCH] for start in range(0, len(files), _BATCH))
+    for batch in batches:
+        start = time.monotonic()
+        done = list(map(work, batch))
+        slow = time.monotonic() > start + _BATCH * _SLOW_SECONDS
+        yield done
+        if slow:
+            break
+    pool = ThreadPoolExecutor(8)
+    try:
+        yield from pool.map(lambda batch: list(map(work, batch)), batches)
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def as_text(name: str) -> str:

@@ -14,7 +14,6 @@ from clfq.jobs.record import Outcome, Shard
 from clfq.ml.images import decode
 from clfq.ml.images.decode import Decoding
 from clfq.store.blobs import LostBlob, Store
-from clfq.store.sources import fingerprint
 from clfq_worker.context import Context
 
 _BYTES_AT_ONCE = 10**7
@@ -41,10 +40,10 @@ def planned(context: Context, step: str) -> Decoding:
 
 def decode_pack(context: Context, decoding: Decoding) -> Outcome:
     store, files = context.store, context.pack_files(context.pack)
-    shard, thumbnails = PixelShard("", "", list(map(fingerprint, files)), [], [], []), []
+    shard, thumbnails = PixelShard("", "", context.fingerprints(files), [], [], []), []
 
     def parts() -> Iterator[memoryview]:
-        step = max(torch.get_num_threads(), _BYTES_AT_ONCE // (3 * decoding.size**2))
+        step = max(4 * torch.get_num_threads(), _BYTES_AT_ONCE // (3 * decoding.size**2))
         for start in range(0, len(files), step):
             part = files[start : start + step]
             found = decode.decode_all(
@@ -54,9 +53,9 @@ def decode_pack(context: Context, decoding: Decoding) -> Outcome:
             shard.errors.extend(found.errors)
             shard.shapes.extend(found.shapes)
             shard.extremes.extend(found.extremes)
-            yield found.pixels.data
+            yield found.pixels.ravel().data
 
-    pixels = store.put_parts(parts())
+    pixels = store.put_parts(parts(), cache=True)
     shard = shard._replace(pixels=pixels, thumbnails=store.put(b"".join(thumbnails), cache=True))
     store.remember(
         _recipe(context.pack, decoding), store.put(json.dumps(shard).encode(), cache=True)

@@ -1,9 +1,11 @@
 """Make the dataset: leave out what could not be read, find copies, split, and report."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
+import torch
 from PIL import Image
 
 from clfq.data import copies, layout, split
@@ -126,7 +128,8 @@ class _Pictures:
     ) -> list[tuple[Image.Image, tuple[int, int]]]:
         files = self._context.pack_files(self._dataset.packs[pack][0], rows)
         self._context.tick()
-        return [decode.preview(data, self._decoding) for data in files]
+        with ThreadPoolExecutor(min(4, torch.get_num_threads())) as pool:
+            return list(pool.map(lambda data: decode.preview(data, self._decoding), files))
 
     def resized(self, pack: int, rows: Sequence[int]) -> list[Image.Image]:
         size = self._decoding.size

@@ -21,7 +21,16 @@ from .decode import Decoding, decode_all
 from .transfer import Transfer
 
 _NETWORKS: dict[str, type[nn.Module]] = {"cnn": Cnn, "layers": Layers, "transfer": Transfer}
-_LIBRARIES = ("imagecodecs", "onnx", "onnxruntime", "pi-heif", "pillow", "tifffile", "torch")
+_LIBRARIES = (
+    "imagecodecs",
+    "onnx",
+    "onnxruntime",
+    "pi-heif",
+    "pillow",
+    "simplejpeg",
+    "tifffile",
+    "torch",
+)
 _PIXELS_AT_ONCE = 2**25
 _TURN = 8  # images that a thread decodes and then runs, so each task keeps the cache for a while
 _WORTH_TRACING = 64  # images
@@ -92,7 +101,7 @@ class ImageBundle:
         else:
             step = max(1, _PIXELS_AT_ONCE // how.size**2)
             for part in (slice(start, start + step) for start in range(0, len(files), step)):
-                images, errors[part] = self._decoder(files[part], how, tick)
+                images, errors[part] = self._decoder(list(files[part]), how, tick)
                 logits[part] = inference.outputs(
                     self.network, images.__getitem__, len(images), tick
                 ).numpy()

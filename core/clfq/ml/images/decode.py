@@ -75,7 +75,7 @@ def _fitted(picture: Picture, how: Decoding) -> Pixels:
     cut_x = (right - left) * max(0, 1 - how.size / wanted[0]) / 2
     cut_y = (bottom - top) * max(0, 1 - how.size / wanted[1]) / 2
     box = (left + cut_x, top + cut_y, right - cut_x, bottom - cut_y)
-    pixels = formats.resized(picture.image, (width, height), how.filter, box)
+    pixels = formats.resized(picture, (width, height), how.filter, box)
     if (width, height) == (how.size, how.size):
         return pixels
     white = np.full((how.size, how.size, 3), 255, np.uint8)
@@ -86,8 +86,8 @@ def _fitted(picture: Picture, how: Decoding) -> Pixels:
 def preview(data: bytes, how: Decoding) -> tuple[Image.Image, tuple[int, int]]:
     """The picture before it is fitted, small enough to show, and its original size."""
     picture = formats.read(data, 128, how.frame, how.levels)
-    picture.image.thumbnail((256, 256))
-    return picture.image, picture.shape
+    (image := picture.image).thumbnail((256, 256))
+    return image, picture.shape
 
 
 def _read(data: bytes, how: Decoding) -> Picture:
@@ -128,8 +128,8 @@ def decode_all(
         [None] * count,
     )
 
-    def one(row: int) -> None:
-        picture = _read(files[row], how)
+    def one(row: int, data: bytes) -> None:
+        picture = _read(data, how)
         found.pixels[row] = pixels = _fitted(picture, how)
         found.shapes[row], found.extremes[row] = picture.shape, picture.extremes
         if thumbnails:
@@ -137,9 +137,10 @@ def decode_all(
 
     def guarded(row: int) -> None:
         tick()
+        data = files[row]  # which may read it; a failure to is no fault of the file's
         try:
-            with _memory_turn(files[row], how):
-                one(row)
+            with _memory_turn(data, how):
+                one(row, data)
         except (MemoryError, ImportError):
             raise
         except Exception as error:  # a damaged file makes a decoder raise almost anything

@@ -38,11 +38,13 @@ _AROUND = (_NEAR[:, None, :, None] * SIDE + _NEAR[None, :, None, :]).reshape(9, 
 
 def thumbnail(picture: Picture, squashed: NDArray[np.uint8] | None = None) -> NDArray[np.uint8]:
     """`squashed` is the whole picture as a square, if that has been made anyway."""
-    bilinear, image, box = Image.Resampling.BILINEAR, picture.image, picture.box
-    if image.width * image.height > 256**2:  # a smaller one is cheap, and its grain is faint
+    bilinear, box = Image.Resampling.BILINEAR, picture.box
+    if box[2] * box[3] > 256**2:  # a smaller one is cheap, and its grain is faint
         if squashed is None or len(squashed) < 4 * SIDE:
-            squashed = resized(image, (4 * SIDE, 4 * SIDE), "bilinear", box)
+            squashed = resized(picture, (4 * SIDE, 4 * SIDE), "bilinear", box)
         image, box = Image.fromarray(squashed), (0, 0, len(squashed), len(squashed))
+    else:
+        image = picture.image
     grey = np.asarray(image.convert("L").convert("F").resize((SIDE, SIDE), bilinear, box)).ravel()
     colour = np.asarray(image.resize((8, 8), bilinear, box, 4.0).convert("RGB")).ravel()
     grain = 128 + _GRAIN_STEPS * (grey - grey[_AROUND].mean(0))

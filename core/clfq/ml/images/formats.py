@@ -3,6 +3,7 @@
 import io
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from torch.nn import functional
 from .. import BadInput
 
 MAX_PIXELS = 256_000_000
+_COPIED_PIXELS = 2**24  # a second copy of a larger image takes too much memory
 
 # Pillow would hand some other formats to outside programs, such as EPS to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "JPEG2000", "PPM")
@@ -37,15 +39,20 @@ _FILTERS = {
     "lanczos": Image.Resampling.LANCZOS,
 }
 
+Raster = Image.Image | NDArray[np.uint8]  # RGB or L, as whichever its decoder gave
 Box = tuple[float, float, float, float]
 Levels = Sequence[float]  # the values that become black and white
 
 
 class Picture(NamedTuple):
-    image: Image.Image  # RGB or L
-    box: Box  # the picture's place in `image`: a JPEG decoded small is a little too large
+    raster: Raster
+    box: Box  # the picture's place in `raster`: a JPEG decoded small is a little too large
     shape: tuple[int, int]  # the original's width and height, upright
     extremes: tuple[float, float] | None = None  # its values' range, if they are over 8 bits
+
+    @property
+    def image(self) -> Image.Image:
+        return Image.fromarray(self.raster) if isinstance(self.raster, np.ndarray) else self.raster
 
 
 @cache
@@ -98,21 +105,35 @@ def read(
         return _from_values(np.asarray(image), levels, orientation(image))
     shape = image.size
     drafted = image.draft(None, (least_side, least_side)) if least_side else None
-    return _from_image(image, shape, drafted[1] if drafted else None)
+    box = drafted[1] if drafted else (0, 0, *shape)
+    if (raster := _plain_jpeg(data, image)) is not None:
+        return Picture(raster, box, shape)
+    return _from_image(image, shape, box)
 
 
-def resized(image: Image.Image, size: tuple[int, int], filter: str, box: Box) -> NDArray[np.uint8]:
-    """The part of an image in `box`, as RGB. torch has Pillow's bilinear filter, vectorised."""
-    # It cannot crop by a part of a pixel, and it needs a copy, which of a huge image is too much.
-    if filter != "bilinear" or max(box[:2]) >= 1 or image.width * image.height > 2**24:
-        return np.asarray(image.resize(size, _FILTERS[filter], box).convert("RGB"))
+def _plain_jpeg(data: bytes, image: Image.Image) -> NDArray[np.uint8] | None:
+    """The pixels that Pillow would give, with two copies fewer. Any flaw is left to Pillow."""
+    ordinary = min(image.size) >= 16 and image.width * image.height <= _COPIED_PIXELS
+    if (image.format, image.mode) == ("JPEG", "RGB") and ordinary and orientation(image) == 1:
+        with suppress(ImportError, ValueError):
+            from simplejpeg import decode_jpeg
+
+            return np.asarray(decode_jpeg(data, min_height=image.height, min_width=image.width))
+    return None
+
+
+def resized(picture: Picture, size: tuple[int, int], filter: str, box: Box) -> NDArray[np.uint8]:
+    """The part of a picture in `box`, as RGB. torch has Pillow's bilinear filter, vectorised."""
     left, top, right, bottom = (round(edge) for edge in box)
-    whole = torch.frombuffer(bytearray(image.tobytes()), dtype=torch.uint8)
-    rows, columns = slice(top, max(bottom, top + 1)), slice(left, max(right, left + 1))
-    part = whole.view(1, image.height, image.width, -1)[:, rows, columns].permute(0, 3, 1, 2)
-    found = functional.interpolate(part, size[::-1], mode="bilinear", antialias=True)
+    # torch cannot crop by a part of a pixel.
+    if filter != "bilinear" or max(box[:2]) >= 1 or right * bottom > _COPIED_PIXELS:
+        return np.asarray(picture.image.resize(size, _FILTERS[filter], box).convert("RGB"))
+    whole = picture.raster if isinstance(picture.raster, np.ndarray) else np.array(picture.raster)
+    part = np.atleast_3d(whole)[top : max(bottom, top + 1), left : max(right, left + 1)]
+    planes = torch.from_numpy(part)[None].permute(0, 3, 1, 2)  # NumPy's None is 3 times as slow
+    found = functional.interpolate(planes, size[::-1], mode="bilinear", antialias=True)
     pixels: NDArray[np.uint8] = found.numpy()[0].transpose(1, 2, 0)
-    return pixels if image.mode == "RGB" else pixels.repeat(3, 2)
+    return pixels if whole.ndim == 3 else pixels.repeat(3, 2)
 
 
 def orientation(image: Image.Image) -> int:
@@ -241,5 +262,5 @@ def _from_stack(frames: Sequence[Callable[[], Picture]], frame: int | str | None
         both = brightest.image.convert(mode), other.image.convert(mode).resize(brightest.image.size)
         values = [*(brightest.extremes or ()), *(other.extremes or ())]
         extremes = (min(values), max(values)) if values else None
-        brightest = brightest._replace(image=ImageChops.lighter(*both), extremes=extremes)
+        brightest = brightest._replace(raster=ImageChops.lighter(*both), extremes=extremes)
     return brightest
