@@ -30,7 +30,7 @@ def listing(jobs: Sequence[Job]) -> list[str]:
     """The detail is cut to fit, so the users are named only when there are others."""
     today = datetime.now().astimezone().date()
     times = [job.submitted_at.astimezone() for job in jobs]
-    columns = {
+    columns: dict[str, list[str]] = {
         "JOB": [str(job.id) for job in jobs],
         "KIND": ["trial" if job.sweep else job.kind for job in jobs],
         "STATE": [job.state for job in jobs],

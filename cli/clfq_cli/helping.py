@@ -1,12 +1,15 @@
 """Help pages: a plain usage line, and a long list of options under headings."""
 
 from collections import defaultdict
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import typer
 from typer.core import TyperCommand
 
-HEADINGS = ("Arguments", "Options", "Data", "Images", "Augmentation", "Tables", "The queue")
+F = TypeVar("F", bound=Callable[..., Any])
+
+_HEADINGS = ("Arguments", "Options", "Data", "Images", "Augmentation", "Tables", "The queue")
 
 
 class _Command(TyperCommand):
@@ -23,11 +26,11 @@ class _Command(TyperCommand):
             else:
                 heading = getattr(parameter, "rich_help_panel", None) or "Options"
                 sections[heading].append(parameter.get_help_record(ctx))
-        for heading in filter(sections.get, HEADINGS):
+        for heading in filter(sections.get, _HEADINGS):
             with formatter.section(heading):
                 formatter.write_dl(sections[heading])
 
 
 class Commands(typer.Typer):
-    def command(self, *arguments: Any, **options: Any) -> Any:
+    def command(self, *arguments: Any, **options: Any) -> Callable[[F], F]:
         return super().command(*arguments, cls=_Command, **options)

@@ -86,7 +86,7 @@ def up(
         say_json({"redis": cluster.address, "mlflow": cluster.mlflow_url, "workers": joined})
         return
     say(
-        f"The stack is {'up' if started else 'already up'}. `clfq down` stops it.",
+        f"The stack is {'up' if started or changes else 'already up'}. `clfq down` stops it.",
         f"  Redis    {cluster.address}",
         f"  MLflow   {cluster.mlflow_url}  (`clfq ui` signs your browser in)",
         f"  Workers  {text.some([worker.name for worker in joined], 8) or 'none'}",

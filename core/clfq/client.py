@@ -126,9 +126,10 @@ class Client:
         from clfq.submission import Submission
 
         if isinstance(spec, PredictSpec) and output is not None:
-            outputs.check_predictions_path(
-                Path(output), force := force or spec.append, spec.preview
-            )
+            if Path(output).resolve() == Path(spec.data).resolve():
+                raise BadInput(f"{output} is the input. Give the predictions a file of their own.")
+            force = force or spec.append
+            outputs.check_predictions_path(Path(output), force, spec.preview)
         draft = Submission(spec, self.settings, self._join_or_start, self._reporter, output).draft()
         if output is not None:
             outputs.Deliveries(self.settings).expect(draft.uid, Path(output), force)
@@ -186,7 +187,7 @@ class Client:
         workers, stack = self.cluster.roster.workers(), self.cluster.stack
         starting = None
         if stack and not workers and stack.config().workers != 0:
-            starting = f"the local worker to start (its log is in {stack.logs})"
+            starting = f"the local worker to start (half a minute at first; logs: {stack.logs})"
         return [
             job.model_copy(update={"waiting_for": starting or why_waiting(job, workers)})
             if job.id in idle and not job.finished and not job.waiting_for

@@ -69,7 +69,7 @@ class Images:
         if isinstance(spec, PreprocessSpec):
             self.parts = self._labelled(spec)
             return
-        data = self._open(spec.data, spec.images)
+        data = self._open(spec)
         if isinstance(spec, EvaluateSpec):
             found = self._to_score(spec, data, classes)
         else:
@@ -129,12 +129,12 @@ class Images:
             raise BadInput(f"{name} is not a folder, an image, or a zip or tar archive.")
         return Folder(path, self._settings.folder("hashes"))
 
-    def _open(self, name: str, images: str | None) -> Opened:
-        table = None
+    def _open(self, spec: Spec) -> Opened:
+        name, images, table = spec.data, spec.images, None
         if is_file_of_rows(name, self._settings):
             from clfq.sheets import open_table
 
-            table = open_table(name, self._spec, self._settings)
+            table = open_table(name, spec, self._settings)
         elif images and name == self._spec.data:
             raise BadInput(f"--images goes with a labels file as DATA, but {name} is not one.")
         beside = os.path.dirname(name) or "."  # noqa: PTH120 (Path would spoil s3://)
@@ -166,7 +166,7 @@ class Images:
         own = {
             name: data for name, data in (("val", spec.val_data), ("test", spec.test_data)) if data
         }
-        data = self._open(spec.data, spec.images)
+        data = self._open(spec)
         prefixes = {name: _prefix(spec.data, other) for name, other in own.items()}
         for name, prefix in prefixes.items():
             if prefix == "./":
@@ -186,7 +186,7 @@ class Images:
         parts = [data.part(self._grouped(spec, layout.matched(found, classes)))]
 
         for name, other in own.items():
-            data = self._open(other, spec.images)
+            data = self._open(spec.held_out(other))
             if data.labels:
                 found = self._from_file(spec, data, data.labels)
             else:

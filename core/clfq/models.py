@@ -94,9 +94,11 @@ def find(cluster: Cluster, model: str) -> Model:
 
 def usable(job: Job) -> Job:
     if job.state in ("failed", "cancelled"):
+        hopeless = job.error and job.error.cause == "bad_input"
+        advice = f"status {job.id}` says why" if hopeless else f"retry {job.id}` runs it again"
         raise BadInput(
             f"Job {job.id} {'failed' if job.state == 'failed' else 'was cancelled'}, so nothing "
-            f"can follow it. `clfq retry {job.id}` runs it again."
+            f"can follow it. `clfq {advice}."
         )
     return job
 

@@ -27,6 +27,7 @@ from clfq.store.remote import Remote
 from clfq.store.sources import is_image
 
 MAX_TRAINING_CELLS = 200_000_000
+_FEW_GROUPS = 20
 _LOOKED_AT = 3000  # entries beside a table, in the search for images that it names
 
 
@@ -131,7 +132,9 @@ class TrainingRows:
         ]
         self.classes = self._checked_classes()
         for split, name in (("val", spec.val_data), ("test", spec.test_data)):
-            self._files += [self._held_out(open_table(name, spec, settings), split)] if name else []
+            if name:
+                own = spec.held_out(name)
+                self._files.append(self._held_out(open_table(own.data, own, settings), split))
         self.labelled = [file.labelled for file in self._files]
         self.pool = rows.pool(self.labelled)
         self.pool.shares(spec.split)
@@ -143,6 +146,11 @@ class TrainingRows:
         self.notes = [
             note for f in self._files for note in (*f.table.notes(), *f.labelled.labels.notes)
         ]
+        if 0 < (groups := rows.count_groups(self.labelled[0])) < _FEW_GROUPS:
+            self.notes.append(
+                f"{spec.group_by} makes only {text.count(groups, 'group')}, and each stays whole, "
+                "so the splits may be far from their sizes and lack some classes."
+            )
         guessed = "" if spec.label else " --label chooses another column."
         reporter.note(f"Read {table.name}: {self._how}.{guessed}")
         reporter.note(
@@ -194,18 +202,21 @@ class TrainingRows:
 
     def _held_out(self, table: Table, split: str) -> _Read:
         blocks, sheet = self._read(table)
-        main = self._files[0]
+        main, option = self._files[0], f"--{split}-data {table.name}"
+        if (table.name, table.how()) == (main.table.name, main.table.how()):
+            raise BadInput(f"{option} is the training data itself.")
         kinds = {title: role for role, title in main.labelled.parts.items()}
         theirs = names.match(
             [{"name": n, "kind": kinds.get(n, "")} for n in main.table.names], table.names
         )
+        if len(theirs) < len(main.table.names):
+            needed = (*names.FEATURES, "label", "group")
+            columns = rows.kinds(main.labelled, self.ignored)
+            if absent := [c.name for c in columns if c.kind in needed and c.name not in theirs]:
+                raise BadInput(f"{option} has no column {text.some(absent, 12)}.")
         parts = {role: theirs[title] for title, role in kinds.items() if title in theirs}
-        if "label" not in parts:
-            raise BadInput(
-                f"--{split}-data {table.name} has no column {main.labelled.parts['label']}."
-            )
         labelled = rows.Labelled(table.name, sheet, parts, split)
-        layout.check_overlap(f"--{split}-data {table.name}", labelled.labels.names, self.classes)
+        layout.check_overlap(option, labelled.labels.names, self.classes)
         return _Read(table, blocks, labelled, split)
 
     def describe(self) -> list[str]:

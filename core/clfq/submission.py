@@ -139,9 +139,10 @@ class Submission:
                 lacks = _lacking(spec, output, config) if isinstance(spec, PredictSpec) else None
                 return Images(spec, self._settings, self._reporter, config.get("classes"), lacks)
             except BadInput as refusal:
-                raise BadInput(
-                    f"Model {spec.model} takes images. " * tabular + str(refusal)
-                ) from None
+                why = (
+                    f"Model {spec.model} takes images, not rows, so {spec.data} must list images. "
+                )
+                raise BadInput(why * tabular + str(refusal)) from None
         if not tabular:
             raise BadInput(
                 f"Model {spec.model} was trained on a table, but {spec.data} is not one."

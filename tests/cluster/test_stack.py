@@ -39,6 +39,11 @@ def test_two_submits_start_one_stack_which_recovers_from_a_crash(machine, colour
             stranger.accept()
     assert [job["state"] for job in one.json("wait", 1, 2)] == ["succeeded"] * 2
 
+    servers = [one.stack.processes()[name] for name in ("redis", "mlflow", "worker-0")]
+    for count in (2, 1):
+        assert len(one.json("up", "--workers", count)["workers"]) == count
+    assert not any(map(gone, servers))
+
     family = one.stack.processes()["keeper"].children(recursive=True)
     one.run("down")
     until(lambda: all(map(gone, family)), 10)
@@ -74,7 +79,8 @@ def test_the_ui_link_signs_a_browser_in_and_is_no_use_elsewhere(local, trained):
     assert f"/runs/{trained.run_id}" in link
     assert cluster.secret not in link
     browser = requests.Session()
-    assert "MLflow" in browser.get(link).text
+    assert browser.get(link).ok
+    assert "MLflow" in browser.get(cluster.mlflow_url).text
 
     search = f"{cluster.mlflow_url}/ajax-api/2.0/mlflow/experiments/search"
     for origin, status in [(cluster.mlflow_url, 200), ("http://127.0.0.1:1", 401)]:

@@ -115,6 +115,17 @@ def test_evaluation_leaves_out_the_training_rows_and_never_scores_unknown_labels
     assert job.error.cause == "bad_input" and "match no class" in job.error.message
 
 
+def test_a_held_out_file_with_nothing_to_score_fails_the_job(local, table, tmp_path):
+    (copy := tmp_path / "copy.csv").write_bytes(table.read_bytes())
+    job = local.client.wait(local.client.preprocess(table, val_data=copy), 60)
+    assert job.error.cause == "bad_input" and "a copy of a row in train" in job.error.message
+
+
+def test_predictions_never_replace_their_input(local, model, table):
+    refused = local.run("submit", "predict", model["id"], table, "-o", table, "--force", expect=2)
+    assert "is the input" in refused.stderr
+
+
 def test_the_mlflow_model_and_load_model_take_raw_columns_with_gaps(local, model, table, tmp_path):
     finished(local, local.client.predict(model["id"], table, tmp_path / "out.parquet"))
     expected = pq.read_table(tmp_path / "out.parquet")["p_yes"].to_numpy()

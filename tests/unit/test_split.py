@@ -130,6 +130,12 @@ def test_the_users_own_sets_are_kept(own, split, expected):
     assert Counter(sample.split for sample in assign(samples, split, 0)) == expected
 
 
+def test_a_group_that_the_users_own_sets_part_is_not_scored():
+    own = [dataset([1], n, given_split="val", group=group)[0] for n, group in ((8, "a"), (9, "b"))]
+    marked = copies.mark(dataset([2, 2], group="a") + own, [])
+    assert [sample.error for sample in marked] == [*[None] * 4, "its group is also in train", None]
+
+
 def test_a_split_that_groups_cannot_fill_says_so():
     done = assign([sample._replace(group=sample.label) for sample in dataset([12, 12])], None, 0)
     assert notes(done, None, []) == [

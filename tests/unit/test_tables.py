@@ -277,6 +277,32 @@ def test_held_out_labels_that_match_no_class_are_refused(read, tmp_path):
     assert "match no class" in refusal(read, CLEAN, test_data=tmp_path / "test.csv")
 
 
+def test_a_held_out_file_names_its_own_sheet(read, tmp_path):
+    book, other = workbook(old=[HEADER, *ROWS[:90]], new=[HEADER, *ROWS[90:]]), tmp_path / "b.csv"
+    other.write_text(as_csv(ROWS[90:]))
+    for held_out in (other, f"{tmp_path}/a.xlsx#new"):
+        assert len(read(book, "a.xlsx", sheet="old", val_data=held_out).rows.members("val")) == 30
+    for held_out, said in (("a.xlsx", "FILE#SHEET"), ("a.xlsx#old", "the training data itself")):
+        assert said in refusal(read, book, "a.xlsx", sheet="old", val_data=tmp_path / held_out)
+
+
+def test_a_held_out_file_needs_the_features_but_not_the_ids(read, tmp_path):
+    val, rows = tmp_path / "val.csv", customers(30, seed=1)
+    val.write_text(as_csv([row[1:] for row in rows], HEADER[1:]))
+    assert len(read(CLEAN, val_data=val).rows.members("val")) == 30
+    val.write_text(as_csv([row[2:] for row in rows], HEADER[2:]))
+    assert "val.csv has no column joined" in refusal(read, CLEAN, val_data=val)
+
+
+def test_a_group_that_the_users_own_sets_part_is_not_scored(read, tmp_path):
+    (val := tmp_path / "val.csv").write_text(as_csv(held_out := customers(40, seed=1)))
+    rows = [row for row in ROWS if row[2] != "Zürich"]
+    found = read(as_csv(rows), val_data=val, group_by="city")
+    assert len(found.rows.members("val")) == sum(row[2] == "Zürich" for row in held_out)
+    assert "(its group is also in train)" in found.notes
+    assert "city makes only 3 groups" in found.notes
+
+
 def test_prediction_loses_no_row_that_only_looks_stray(read):
     rows = [
         [["x", "y", "sum"][n % 3], "ny"[n % 2], ["New York", "Rome"][n % 5 < 2], "ab"[n % 7 < 3]]

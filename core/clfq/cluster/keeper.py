@@ -77,12 +77,12 @@ def revive(services: Sequence[Service], on_start: Callable[[], None]) -> None:
 
 
 def keep(
-    services: Sequence[Service],
+    services: Callable[[], Sequence[Service]],
     stopping: threading.Event,
     on_start: Callable[[], None] = lambda: None,
 ) -> None:
     while not stopping.is_set():
-        revive(services, on_start)
+        revive(services(), on_start)
         time.sleep(0.2)
 
 

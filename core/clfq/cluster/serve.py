@@ -4,8 +4,8 @@ import fcntl
 import os
 import sys
 import time
+from contextlib import suppress
 from importlib.metadata import version
-from itertools import cycle, islice
 
 import redis
 
@@ -60,13 +60,6 @@ def _mlflow(home: StackHome, settings: Settings) -> Service:
     return Service("mlflow", command, environ, home.root)
 
 
-def _workers(config: StackConfig, settings: Settings) -> list[Service]:
-    available = slots(gpus(), Slot(allow=config.allow, local=True, parent=os.getpid()))
-    chosen = available if config.workers is None else islice(cycle(available), config.workers)
-    environ = settings.environ()
-    return [Service(f"worker-{n}", slot.command(), environ) for n, slot in enumerate(chosen)]
-
-
 def _announce(home: StackHome, settings: Settings) -> bool:
     config = home.config()
     if not config.redis and not home.listens("redis"):
@@ -83,26 +76,42 @@ def serve(settings: Settings, *, log_to_files: bool) -> None:
     config, stopping = home.config(), keeper.stop_event()
     ours = [(config.redis, _redis), (config.mlflow, _mlflow)]
     servers = [service(home, settings) for theirs, service in ours if theirs is None]
-    workers = _workers(config, settings)
-    for service in [*servers, *workers] if log_to_files else []:
-        service.log = home.logs / f"{service.name}.log"
-
+    available = slots(gpus(), Slot(allow=config.allow, local=True, parent=os.getpid()))
+    workers: list[Service] = []
     own = {"keeper": os.getpid()}
 
     def record() -> None:
         started = {service.name: service.pid for service in [*servers, *workers] if service.pid}
         home.record(own | started)
 
+    def logged(services: list[Service]) -> list[Service]:
+        for service in services if log_to_files else []:
+            service.log = home.logs / f"{service.name}.log"
+        return services
+
+    def wanted() -> list[Service]:
+        """`up` changes the number of workers in the settings, with no restart."""
+        nonlocal config
+        with suppress(OSError):
+            config = home.config() if home.exists() else config
+        count = len(available) if config.workers is None else config.workers
+        keeper.end([worker.pid for worker in workers[count:]])
+        del workers[count:]
+        for number in range(len(workers), count):
+            command = available[number % len(available)].command()
+            workers.append(Service(f"worker-{number}", command, settings.environ()))
+        return logged([*servers, *workers])
+
     with home.lock.open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         try:
             record()
             while not _announce(home, settings) and not stopping.is_set():
-                keeper.revive(servers, record)
+                keeper.revive(logged(servers), record)
                 time.sleep(0.02)
             own["ready"] = os.getpid()
             record()
-            keeper.keep([*servers, *workers], stopping, record)
+            keeper.keep(wanted, stopping, record)
         finally:
             keeper.end([worker.pid for worker in workers])  # they need the servers to hand back
             keeper.end([server.pid for server in servers])

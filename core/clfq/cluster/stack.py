@@ -44,7 +44,10 @@ class Stack:
         with self._lock:
             config = self._changed(changes)
             running = self.home.running()
-            if running and config == self.home.config():
+            before = self.home.config()
+            if running and config == before.model_copy(update={"workers": config.workers}):
+                if config != before:
+                    self.home.save(config)
                 self._wait("redis", self._announced, self.home.running)
                 return False
             if running:
@@ -79,14 +82,14 @@ class Stack:
             self._wait("mlflow", lambda: self.home.listens("mlflow"), self.home.running)
 
     def wait_for_workers(self) -> None:
-        cluster = Cluster(self._settings, local=True)
+        cluster, wanted = Cluster(self._settings, local=True), self.home.config().workers
 
         def joined() -> bool:
             ours = {p.pid for name, p in self.home.processes().items() if "worker" in name}
-            return bool(ours) and ours <= {worker.pid for worker in cluster.roster.workers()}
+            started = bool(ours) if wanted is None else len(ours) == wanted
+            return started and ours <= {worker.pid for worker in cluster.roster.workers()}
 
-        if self.home.config().workers != 0:
-            self._wait("worker-0", joined, self.home.running)
+        self._wait("worker-0", joined, self.home.running)
 
     def _changed(self, changes: dict[str, Any]) -> StackConfig:
         config = StackConfig(**self.home.config().model_dump() | changes)

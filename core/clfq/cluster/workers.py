@@ -51,6 +51,6 @@ def run_workers(
         for slot in chosen
     ]
     try:
-        keeper.keep(services, keeper.stop_event())
+        keeper.keep(lambda: services, keeper.stop_event())
     finally:
         keeper.end([service.pid for service in services])

@@ -69,10 +69,8 @@ class Findings:
             for groups, what in kinds
             if groups
         ]
-        groups = _grouped(self._samples, lambda sample: sample.group if sample.split else None)
-        if parted := [name for name, group in groups.items() if len(_sides(group)) > 1]:
-            notes.append(f"The splits that you gave part these groups: {text.some(parted)}.")
-        if groups and (loose := sum(bool(s.split) and not s.group for s in self._samples)):
+        used = [sample for sample in self._samples if sample.split]
+        if 0 < (loose := sum(not sample.group for sample in used)) < len(used):
             notes.append(f"{text.count(loose, 'image')} had no group, and stand alone.")
         return notes
 

@@ -137,9 +137,10 @@ def check_overlap(name: str, labels: Collection[str], classes: Collection[str]) 
     if not labels:
         raise BadInput(f"No labels were found in {name}, such as {text.some(classes, 8)}.")
     if not any(map(class_finder(classes), labels)):
+        theirs, ours = (text.some([f'"{n}"' for n in names], 8) for names in (labels, classes))
         raise BadInput(
-            f"The labels of {name} match no class. They are: {text.some(labels, 8)}\n"
-            f"The classes are: {text.some(classes, 8)}"
+            f"The labels of {name} match no class: they are {theirs}, and the classes are {ours}. "
+            "Spell them alike."
         )
 
 

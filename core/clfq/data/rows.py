@@ -111,7 +111,9 @@ def notes(files: Sequence[Labelled], columns: Sequence[Column], rows: "Rows") ->
     found += [f"Taken as missing, among numbers or dates: {text.some(strays, 5)}."] * bool(strays)
     used = rows.identities[rows.splits != OPEN]
     if (repeats := len(used) - len(np.unique(used))) and not rows.natural:
-        found.append(f"Identical rows stay in one split: {repeats:,} repeat another's features.")
+        found.append(
+            f"Found {text.count(repeats, 'repeated row')}; identical rows stay in one split."
+        )
     if unused := int(np.sum(rows.splits == UNUSED)):
         found.append(f"--split's counts leave {text.count(unused, 'row')} unused.")
     return found
@@ -162,11 +164,15 @@ def divide(
         [column[(errors == "") & (given <= 0)] for column in cells]
     ):
         contents = mixed(identities, labels, _occurrences(mixed(identities, labels)))
-    for number, name in () if natural else enumerate(SPLITS[:2]):
-        sources = contents[(errors == "") & (given.clip(0) == number)]
-        errors[(errors == "") & (given > number) & np.isin(contents, sources)] = (
-            f"a copy of a row in {name}"
-        )
+    keys = np.concatenate(list(map(_keys, files)))
+    for number, name in enumerate(SPLITS[:2]):  # what the user has in two splits stays in the first
+        for marks, reason in (
+            (contents * (not natural), "a copy of a row in"),
+            (keys, "its group is also in"),
+        ):
+            sources = marks[(errors == "") & (given.clip(0) == number) & (marks != 0)]
+            later = np.flatnonzero((errors == "") & (given > number))
+            errors[later[np.isin(marks[later], sources)]] = f"{reason} {name}"
 
     usable = errors == ""
     before = np.full(len(labels), OPEN)
@@ -175,9 +181,7 @@ def divide(
         at = order[np.searchsorted(earlier.contents[order], contents).clip(max=len(order) - 1)]
         before = np.where(earlier.contents[at] == contents, earlier.splits[at], OPEN)
     groups, splits = np.full(len(labels), -1), np.full(len(labels), OPEN)
-    groups[usable] = _groups(
-        contents[usable], np.concatenate(list(map(_keys, files)))[usable], seed
-    )
+    groups[usable] = _groups(contents[usable], keys[usable], seed)
     shares = pool(files).shares(split)
     splits[usable] = deal(labels[usable], groups[usable], given[usable], before[usable], shares)
     kept = int(np.sum((before != OPEN) & usable & (splits != UNUSED))) if earlier else None
@@ -194,6 +198,10 @@ def _occurrences(hashes: Hashes) -> Numbers:
     found = np.empty(len(hashes), np.int64)
     found[order] = np.arange(len(hashes)) - np.searchsorted(hashes[order], hashes[order])
     return found
+
+
+def count_groups(file: Labelled) -> int:
+    return int(np.count_nonzero(np.unique(_keys(file))))
 
 
 def _keys(file: Labelled) -> Hashes:

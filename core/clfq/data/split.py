@@ -2,8 +2,8 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Collection, Sequence
-from typing import NamedTuple, Self
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
 from clfq.data.copies import components
 from clfq.data.manifest import SPLITS, Sample
@@ -59,6 +59,15 @@ class Pool(NamedTuple):
                 f"--split-from kept {kept:,} {self.noun}s' splits, and {used - kept:,} are new."
             )
         return found
+
+
+def check_held_out(
+    spec: Mapping[str, Any], counts: Mapping[str, int], notes: Sequence[str]
+) -> None:
+    for name in SPLITS[1:]:
+        if (data := spec[f"{name}_data"]) and not counts[name]:
+            skips = " ".join(note for note in notes if note.startswith("Skipped"))
+            raise BadInput(f"Nothing in --{name}-data {data} can be scored. {skips}")
 
 
 def notes(samples: Sequence[Sample], split: str | None, previous: Sequence[Sample]) -> list[str]:

@@ -1,6 +1,7 @@
 """The options that every kind of job has, and the wording of a refusal."""
 
 import difflib
+import re
 from collections.abc import Iterable
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -105,6 +106,12 @@ class Spec(BaseModel):
             return cls(**{name: value for name, value in options.items() if value is not None})
         except ValidationError as refusal:
             raise BadInput("\n".join(map(cls._explain, refusal.errors()))) from None
+
+    def held_out(self, data: str) -> Self:
+        """How to read --val-data or --test-data, which names its own sheet as FILE#SHEET."""
+        named = re.fullmatch(r"(.+\.(?:xls[xm]?|ods))#(.+)", data, re.IGNORECASE)
+        data, sheet = named.groups() if named else (data, None)
+        return self.model_copy(update={"data": data, "sheet": sheet})
 
     def given(self, names: Iterable[str]) -> list[str]:
         """The flags among these options that differ from their defaults."""

@@ -28,8 +28,10 @@ class PreprocessSpec(LabelledSpec):
     group_pattern: Pattern | None = Field(
         None, title="REGEX", description="Keep images whose paths give one match in one split."
     )
-    val_data: Name | None = Field(None, title="DATA", description="Your own validation set.")
-    test_data: Name | None = Field(None, title="DATA", description="Your own test set.")
+    val_data: Name | None = Field(
+        None, title="DATA", description="Your own validation set. A sheet is FILE#SHEET."
+    )
+    test_data: Name | None = Field(None, title="DATA", description="Your own test set, likewise.")
     split: Annotated[str, AfterValidator(values.split)] | None = Field(
         None, title="A/B/C", description="Train/val/test as shares or counts. Default: 70/15/15."
     )

@@ -27,8 +27,8 @@ _PAPERWORK = re.compile(
     r"^(licen[cs]e|readme)|\.(db|ini|md|json|xml|ya?ml|html?|py|ipynb|log)$", re.I
 )
 MAX_FILE_BYTES = 2**30
-_BATCH = 32
-_SLOW_SECONDS = 0.0004  # for one file
+_ROUND, _SAMPLE = 256, 4  # files
+_SLOW_SECONDS = 0.0003  # for one file
 
 
 class File(NamedTuple):
@@ -83,7 +83,7 @@ class Source(ABC):
 
     @abstractmethod
     def identify(self, files: Sequence[File], reporter: Reporter) -> list[File]:
-        """Fill in each file's `content`, or else its `error`."""
+        """Fill in each file's `content`, or else its `error`. The order may change."""
 
     @abstractmethod
     def read(self, location: str, content: str | None) -> bytes:
@@ -134,19 +134,23 @@ class Folder(Source):
         if self._memory and self._memory.exists():
             known = json.loads(self._memory.read_bytes())
 
-        def one(file: File) -> File:
-            stamp, content = known.get(file.path, ("", ""))
-            if file.error or (stamp and stamp == file.stamp):
-                return file if file.error else file._replace(content=content)
+        def hashed(file: File) -> File:
             try:
                 return file._replace(content=fingerprint(self.read(file.location, None)))
             except OSError as error:
                 return file._replace(error=_unreadable(error))
 
-        done: list[File] = []
-        for batch in _in_batches(one, files):
-            done += batch
-            reporter.progress("Checking", len(done), len(files), "file")
+        done, new = list[File](), list[File]()
+        for file in files:
+            stamp, content = known.get(file.path, ("", ""))
+            if file.error or (stamp and stamp == file.stamp):
+                done.append(file if file.error else file._replace(content=content))
+            else:
+                new.append(file)
+        for file in _each(hashed, new):
+            done.append(file)
+            if len(done) % 32 == 0 or len(done) == len(files):
+                reporter.progress("Checking", len(done), len(files), "file")
         self._stamps = {file.location: file.stamp for file in done if file.stamp}
 
         latest = {f.path: [f.stamp, f.content] for f in done if f.content and f.stamp}
@@ -164,21 +168,18 @@ class Folder(Source):
         return data
 
 
-def _in_batches(work: Callable[[File], File], files: Sequence[File]) -> Iterator[list[File]]:
-    """Threads hide a slow disk and share out large files, but for the rest they cost double."""
-    batches = (files[start : start + _BATCH] for start in range(0, len(files), _BATCH))
-    for batch in batches:
+def _each(work: Callable[[File], File], files: Sequence[File]) -> Iterator[File]:
+    """Threads hide a slow disk and share out large files, but for the rest they cost double.
+
+    So a few files of each round show which kind it is.
+    """
+    for first in range(0, len(files), _ROUND):
+        sample, rest = files[first : first + _SAMPLE], files[first + _SAMPLE : first + _ROUND]
         start = time.monotonic()
-        done = list(map(work, batch))
-        slow = time.monotonic() > start + _BATCH * _SLOW_SECONDS
-        yield done
-        if slow:
-            break
-    pool = ThreadPoolExecutor(8)
-    try:
-        yield from pool.map(lambda batch: list(map(work, batch)), batches)
-    finally:
-        pool.shutdown(cancel_futures=True)
+        yield from list(map(work, sample))
+        slow = time.monotonic() > start + _SAMPLE * _SLOW_SECONDS
+        with ThreadPoolExecutor(8) as pool:
+            yield from (pool.map if slow else map)(work, rest)
 
 
 def as_text(name: str) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from starlette.requests import HTTPConnection
-from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from clfq.files import flush
@@ -18,6 +18,11 @@ from clfq.tracking.signin import browser_token
 _UPLOADS = "/api/2.0/mlflow-artifacts/artifacts/"
 # MLflow's assistant runs shell commands on this machine, which a browser's token must not allow.
 _ASSISTANT = "/ajax-api/3.0/mlflow/assistant"
+# On a first visit, MLflow would open that assistant's panel over a quarter of the page.
+_SIGNED_IN = """<!doctype html><script>
+try { localStorage["mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"] = "true" }
+finally { location.replace("./" + location.hash) }
+</script>"""
 _REFUSAL = (
     "This MLflow server belongs to a clfq cluster.\n\n"
     "In a browser: run `clfq ui` and open the link that it prints.\n"
@@ -53,7 +58,7 @@ class Gate:
         if scope["path"].startswith(_ASSISTANT):
             response = PlainTextResponse("MLflow's assistant is turned off.", 403)
         elif _same(request.query_params.get("token"), self._token):
-            response = RedirectResponse("./", 303)  # the browser keeps the link's #fragment
+            response = HTMLResponse(_SIGNED_IN)
             response.set_cookie(self._cookie, self._token, max_age=30 * 86400, httponly=True)
         elif self._has_secret(request) or self._signed_in(request):
             # MLflow would refuse its own pages' requests when it is reached by a host name.

@@ -66,6 +66,7 @@ def _dataset(
         packs=listing.packs, samples=samples, classes=classes, size=decoding.size, pixels=digests
     )
     findings = Findings(samples, classes)
+    split.check_held_out(job.spec, dataset.counts(), findings.skips())
     shapes = [shards[s.pack].shapes[s.row] for s in samples if s.split]
     pictures = _Pictures(context, dataset, decoding)
     report = DatasetReport(job.spec["data"], dataset, findings, decoding, shapes, pictures)

@@ -12,6 +12,7 @@ from clfq import text
 from clfq.data import rows
 from clfq.data.findings import coverage
 from clfq.data.manifest import SPLITS, TableManifest
+from clfq.data.split import check_held_out
 from clfq.data.tables import shards
 from clfq.jobs.record import DATASET, REPORT, ROWS, SPLIT_FROM, Outcome
 from clfq.ml.tables import features
@@ -90,6 +91,7 @@ def run(context: Context) -> Outcome:
     notes += rows.pool(labelled).notes(job.spec["split"], members, kept, sum(sizes.values()))
     counts = {split: len(members.get(split, ())) for split in SPLITS}
     counts["skipped"] = int(np.sum(divided.errors != ""))
+    check_held_out(job.spec, counts, notes)
     report = dataset_report(job.spec["data"], listing.how, counts, notes, classes, sizes, columns)
     made = {DATASET: dataset.dump(), REPORT: report.encode(), ROWS: shards.dump(manifest)}
     stored = {name: store.put(data, cache=True) for name, data in made.items()}

@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from datetime import datetime, time
 from itertools import chain, islice
 from typing import BinaryIO, TextIO
 
@@ -254,7 +255,7 @@ class Workbook(Grid):
         if len(filled) > 1:
             raise BadInput(
                 f"{name} has several sheets of data. Choose one with --sheet: "
-                f"{text.some(filled, 12)}."
+                f"{text.some(filled, 12)}. For --val-data or --test-data, write FILE#SHEET."
             )
         title = max(filled or titles, key=lambda title: sheets[title].height)
         rows = enumerate(sheets[title].to_python(skip_empty_area=False), 1)
@@ -285,6 +286,8 @@ def _written(value: object) -> str:
     """As a spreadsheet shows a cell that has no format."""
     if isinstance(value, float):
         return f"{value:.0f}" if value.is_integer() else f"{value:.15g}"
+    if isinstance(value, datetime) and value.time() == time():
+        return str(value.date())
     return "" if value is None else str(value)
 
 
