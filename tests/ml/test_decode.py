@@ -226,3 +226,9 @@ def test_a_jpeg_has_the_same_pixels_by_either_decoder(shape, least, subsampling,
     expected = Image.open(io.BytesIO(data))
     expected.draft(None, least and (least, least))
     assert np.array_equal(formats.read(data, least, None, None).image, expected)
+
+
+def test_a_lossless_jpeg_is_read_whole():
+    image = photo(1).resize((600, 600))
+    lossless = imagecodecs.jpeg8_encode(np.asarray(image), lossless=True)
+    assert np.array_equal(pixels(lossless), pixels(encoded(image, "PNG")))

@@ -132,8 +132,16 @@ def test_the_users_own_sets_are_kept(own, split, expected):
 
 def test_a_group_that_the_users_own_sets_part_is_not_scored():
     own = [dataset([1], n, given_split="val", group=group)[0] for n, group in ((8, "a"), (9, "b"))]
-    marked = copies.mark(dataset([2, 2], group="a") + own, [])
-    assert [sample.error for sample in marked] == [*[None] * 4, "its group is also in train", None]
+    done = assign(dataset([2, 2], group="a") + own, None, 0)
+    assert [sample.error for sample in done] == [*[None] * 4, "its group is also in train", None]
+
+
+@given(seeds)
+def test_nor_is_one_that_an_earlier_split_parts(seed):
+    old = assign(dataset([30, 30]), None, seed)
+    done = assign([s._replace(group=f"g{n // 2}") for n, s in enumerate(old)], None, seed, old)
+    assert len({(s.group, s.split) for s in done if s.split}) == 30
+    assert all(s.split == was.split for s, was in zip(done, old, strict=True) if not s.error)
 
 
 def test_a_split_that_groups_cannot_fill_says_so():

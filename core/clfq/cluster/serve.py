@@ -92,7 +92,7 @@ def serve(settings: Settings, *, log_to_files: bool) -> None:
     def wanted() -> list[Service]:
         """`up` changes the number of workers in the settings, with no restart."""
         nonlocal config
-        with suppress(OSError):
+        with suppress(OSError, ValueError):  # somebody may be editing them
             config = home.config() if home.exists() else config
         count = len(available) if config.workers is None else config.workers
         keeper.end([worker.pid for worker in workers[count:]])

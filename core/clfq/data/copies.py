@@ -1,7 +1,7 @@
 """Which samples show one picture, and what that means for the user's own splits."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from clfq.data.manifest import SPLITS, Sample
 
@@ -42,24 +42,19 @@ def mark(samples: Sequence[Sample], near: Iterable[tuple[str, str]]) -> list[Sam
         s._replace(picture=None if s.error else picture.get(str(s.content), s.content))
         for s in samples
     ]
-    marked = _without_leaks(marked, lambda sample: sample.content, "an exact copy of an image in")
-    return _without_leaks(marked, lambda sample: sample.group, "its group is also in")
+    return _without_leaks(marked)
 
 
-def _without_leaks(
-    samples: list[Sample], key: Callable[[Sample], str | None], reason: str
-) -> list[Sample]:
-    """What the user has in two splits is scored in neither val nor, after val, test."""
+def _without_leaks(samples: list[Sample]) -> list[Sample]:
+    """A file that the user has in two splits is scored in neither val nor, after val, test."""
     first: dict[str | None, str] = {}
     for split in reversed(SPLITS):
         first |= {
-            key(s): split for s in samples if not s.error and (s.given_split or "train") == split
+            s.content: split for s in samples if not s.error and (s.given_split or "train") == split
         }
     return [
-        sample._replace(error=f"{reason} {first[key(sample)]}")
-        if not sample.error
-        and key(sample)
-        and first[key(sample)] != (sample.given_split or "train")
+        sample._replace(error=f"an exact copy of an image in {first[sample.content]}")
+        if not sample.error and first[sample.content] != (sample.given_split or "train")
         else sample
         for sample in samples
     ]

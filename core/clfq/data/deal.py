@@ -42,6 +42,18 @@ def deal(
     return chosen
 
 
+def parted(groups: Numbers, splits: Numbers) -> Iterator[tuple[NDArray[np.bool_], str]]:
+    """The held-out members of the groups that the user's own sets, or an earlier split, part.
+
+    They are not to be scored. Group 0 stands for none.
+    """
+    first = np.full(groups.max() + 1, UNUSED)
+    np.minimum.at(first, groups[splits != OPEN], splits[splits != OPEN])
+    for split, name in enumerate(SPLITS[:2]):
+        later = (splits > split) & (splits != UNUSED) & (groups > 0)
+        yield later & (first[groups] == split), f"its group is also in {name}"
+
+
 def _quotas(sizes: list[int], shares: Mapping[str, float]) -> dict[int, Numbers]:
     """Examples of each class for each split but train. Rounding carries on, so the totals hold."""
     quotas: dict[int, Numbers] = {}

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from clfq import text
 from clfq.data import layout, roles
-from clfq.data.deal import OPEN, UNUSED, deal
+from clfq.data.deal import OPEN, UNUSED, deal, parted
 from clfq.data.manifest import SPLITS
 from clfq.data.split import Pool
 from clfq.data.tables import FAULT, LINE
@@ -164,15 +164,11 @@ def divide(
         [column[(errors == "") & (given <= 0)] for column in cells]
     ):
         contents = mixed(identities, labels, _occurrences(mixed(identities, labels)))
-    keys = np.concatenate(list(map(_keys, files)))
-    for number, name in enumerate(SPLITS[:2]):  # what the user has in two splits stays in the first
-        for marks, reason in (
-            (contents * (not natural), "a copy of a row in"),
-            (keys, "its group is also in"),
-        ):
-            sources = marks[(errors == "") & (given.clip(0) == number) & (marks != 0)]
-            later = np.flatnonzero((errors == "") & (given > number))
-            errors[later[np.isin(marks[later], sources)]] = f"{reason} {name}"
+    for number, name in () if natural else enumerate(SPLITS[:2]):
+        sources = contents[(errors == "") & (given.clip(0) == number)]
+        errors[(errors == "") & (given > number) & np.isin(contents, sources)] = (
+            f"a copy of a row in {name}"
+        )
 
     usable = errors == ""
     before = np.full(len(labels), OPEN)
@@ -181,10 +177,14 @@ def divide(
         at = order[np.searchsorted(earlier.contents[order], contents).clip(max=len(order) - 1)]
         before = np.where(earlier.contents[at] == contents, earlier.splits[at], OPEN)
     groups, splits = np.full(len(labels), -1), np.full(len(labels), OPEN)
+    keys = np.concatenate(list(map(_keys, files)))
     groups[usable] = _groups(contents[usable], keys[usable], seed)
     shares = pool(files).shares(split)
     splits[usable] = deal(labels[usable], groups[usable], given[usable], before[usable], shares)
-    kept = int(np.sum((before != OPEN) & usable & (splits != UNUSED))) if earlier else None
+    numbered = np.unique(np.append(np.uint64(0), keys), return_inverse=True)[1][1:]
+    for members, reason in list(parted(numbered, splits)):
+        errors[members], splits[members] = reason, OPEN
+    kept = int(np.sum((before != OPEN) & (errors == "") & (splits != UNUSED))) if earlier else None
     return Rows(labels, identities, contents, groups, splits, errors, natural, kept)
 
 

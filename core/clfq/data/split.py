@@ -83,7 +83,7 @@ def assign(
     """Give every usable sample its split. One that `previous` had split stays where it was."""
     import numpy as np  # which a client that only checks --split can do without
 
-    from clfq.data.deal import OPEN, deal
+    from clfq.data.deal import OPEN, deal, parted
 
     usable = [sample for sample in samples if sample.error is None]
     if not usable:
@@ -98,8 +98,15 @@ def assign(
         np.array([numbers[by_content.get(s.content) or by_path.get(s.path)] for s in usable]),
         Pool.of(samples).shares(split),
     )
-    names = ((*SPLITS, None)[number] for number in dealt.tolist())
-    return [s._replace(split=None if s.error else next(names)) for s in samples]
+    done = [
+        s._replace(split=(*SPLITS, None)[n]) for s, n in zip(usable, dealt.tolist(), strict=True)
+    ]
+    groups = np.unique(["", *(sample.group or "" for sample in usable)], return_inverse=True)[1]
+    for members, reason in parted(groups[1:], dealt):
+        for at in np.flatnonzero(members):
+            done[at] = done[at]._replace(split=None, error=reason)
+    in_order = iter(done)
+    return [s._replace(split=None) if s.error else next(in_order) for s in samples]
 
 
 def _groups(samples: Sequence[Sample], seed: int) -> list[int]:

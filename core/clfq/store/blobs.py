@@ -1,4 +1,4 @@
-"""The store: immutable blobs named by their SHA-256, and checked against it at each read."""
+"""The store: immutable blobs named by their SHA-256, and checked at each read."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
@@ -83,10 +83,14 @@ class Store:
                 self.patiently(lambda: self.folder.write(digest, lambda: remote().get(digest)))
             file = self.folder.open(digest, check)
         if file is None:
-            self.folder.delete(digest)
-            self.patiently(lambda: self.catalog.lost(digest))
-            raise LostBlob(digest)
+            raise self.lost(digest)
         return file
+
+    def lost(self, digest: str) -> LostBlob:
+        """Have the next job that has a blob's bytes send them again."""
+        self.folder.delete(digest)
+        self.patiently(lambda: self.catalog.lost(digest))
+        return LostBlob(digest)
 
     def read(self, digest: str) -> bytes:
         with self.open(digest) as file:

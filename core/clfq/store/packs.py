@@ -92,11 +92,13 @@ class Pack(NamedTuple):
         blob, mending = store.open(digest, check=False), threading.Lock()
 
         def read(row: int) -> bytes:
-            data = os.pread(blob.fileno(), self.sizes[row], starts[row])
-            if fingerprint(data) == hashes[row]:
-                return data
-            with mending, store.open(digest) as sound:
-                return os.pread(sound.fileno(), self.sizes[row], starts[row])
+            for _ in range(2):
+                data = os.pread(blob.fileno(), self.sizes[row], starts[row])
+                if fingerprint(data) == hashes[row]:
+                    return data
+                with mending, store.open(digest) as sound:
+                    os.dup2(sound.fileno(), blob.fileno(), inheritable=False)
+            raise store.lost(digest)
 
         weakref.finalize(read, blob.close)
         return read

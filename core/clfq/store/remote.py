@@ -36,7 +36,10 @@ class Remote:
         self._url, options = url, _CLIENT.copy()
         options["default_headers"] = dict(headers or {})
         if trusted:
-            options["root_certificate"] = Path(trusted).read_bytes()
+            try:
+                options["root_certificate"] = Path(trusted).read_bytes()
+            except OSError as error:
+                raise Unreachable(f"The certificates in {trusted}: {error.strerror}.") from None
         with self._reaching():
             self._writer = _connected(url, options)
             # This notices a server that has gone silent, but would also end a slow upload.

@@ -97,7 +97,7 @@ class Folder(Source):
         self._root = root.absolute()
         self.root = str(self._root)
         self._memory = memory and memory / f"{fingerprint(os.fsencode(self._root))}.json"
-        self._stamps: dict[str, str] = {}  # of the identified files, by location
+        self._stamps: dict[str, str] = {}  # of the files hashed just now, by location
 
     def _list(self) -> Iterator[File]:
         if self._root.is_file():
@@ -151,7 +151,7 @@ class Folder(Source):
             done.append(file)
             if len(done) % 32 == 0 or len(done) == len(files):
                 reporter.progress("Checking", len(done), len(files), "file")
-        self._stamps = {file.location: file.stamp for file in done if file.stamp}
+        self._stamps = {file.location: file.stamp for file in new if file.stamp}
 
         latest = {f.path: [f.stamp, f.content] for f in done if f.content and f.stamp}
         if self._memory and latest != known:

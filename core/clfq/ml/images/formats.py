@@ -1,6 +1,7 @@
 """From an image file of any format, depth or orientation to one upright 8-bit picture."""
 
 import io
+import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -21,6 +22,8 @@ _COPIED_PIXELS = 2**24  # a second copy of a larger image takes too much memory
 # Pillow would hand some other formats to outside programs, such as EPS to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "JPEG2000", "PPM")
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_SEGMENT = re.compile(rb"\xff[\xe0-\xef\xfe\xdb\xc4\xdd]")
+_LOSSY, _LOSSLESS = (b"\xff\xc0", b"\xff\xc1", b"\xff\xc2"), b"\xff\xc3"
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -104,11 +107,22 @@ def read(
     if image.mode.startswith(("I", "F")):
         return _from_values(np.asarray(image), levels, orientation(image))
     shape = image.size
+    # libjpeg cannot scale a lossless JPEG, and writes past the end of a buffer that expects it to.
+    frame_marker = _frame_marker(data)
+    least_side = None if frame_marker == _LOSSLESS else least_side
     drafted = image.draft(None, (least_side, least_side)) if least_side else None
     box = drafted[1] if drafted else (0, 0, *shape)
-    if (raster := _plain_jpeg(data, image)) is not None:
+    if frame_marker in _LOSSY and (raster := _plain_jpeg(data, image)) is not None:
         return Picture(raster, box, shape)
     return _from_image(image, shape, box)
+
+
+def _frame_marker(data: bytes) -> bytes:
+    """What follows a JPEG's metadata and tables, and says how it is compressed."""
+    at = 2
+    while _SEGMENT.match(data, at):
+        at += 2 + int.from_bytes(data[at + 2 : at + 4])
+    return data[at : at + 2]
 
 
 def _plain_jpeg(data: bytes, image: Image.Image) -> NDArray[np.uint8] | None:
