@@ -28,7 +28,7 @@ class _Display:
         if job.attempts > self._attempts and not job.finished:
             self._attempts = job.attempts
             terminal.note(
-                f"Attempt {job.attempts}, on {job.worker}. `clfq logs {job.id}` says why."
+                f"Attempt {job.attempts}, on {job.worker}. `clfq logs {job.id}` has the rest."
             )
         if job.finished:
             return

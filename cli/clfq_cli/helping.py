@@ -1,5 +1,6 @@
 """Help pages: a plain usage line, and a long list of options under headings."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -9,6 +10,7 @@ from typer.core import TyperCommand
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_BOUNDS = re.compile(r" +\[\S*x[<>]=\S*\]$")  # a refusal gives them, where they matter
 _HEADINGS = ("Arguments", "Options", "Data", "Images", "Augmentation", "Tables", "The queue")
 
 
@@ -25,7 +27,8 @@ class _Command(TyperCommand):
                 sections["Arguments"].append((parameter.metavar, parameter.help))
             else:
                 heading = getattr(parameter, "rich_help_panel", None) or "Options"
-                sections[heading].append(parameter.get_help_record(ctx))
+                flags, meaning = parameter.get_help_record(ctx)
+                sections[heading].append((flags, _BOUNDS.sub("", meaning)))
         for heading in filter(sections.get, _HEADINGS):
             with formatter.section(heading):
                 formatter.write_dl(sections[heading])

@@ -156,6 +156,6 @@ def cancel(
 
 @app.command()
 def retry(job: JobArgument, detach: Detach = False, as_json: Json = False) -> None:
-    """Go on with a failed or cancelled job. It keeps its checkpoint and shards."""
+    """Go on with a failed or cancelled job. It starts from its last checkpoint or shard, if any."""
     client = Client(reporter=terminal)
     follow.queued(client, client.retry(job), detach, as_json)

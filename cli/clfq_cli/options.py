@@ -2,10 +2,12 @@
 
 import inspect
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
+from clfq import recipes
 from clfq.client import Client
 from clfq.errors import ClfqError
 from clfq.specs import PreprocessSpec, Spec, base
@@ -18,7 +20,7 @@ def latest_jobs(**wanted: Any) -> Callable[[], list[tuple[str, str]]]:
 
     def complete() -> list[tuple[str, str]]:
         try:
-            jobs = Client().jobs(20, **wanted)
+            jobs = Client().jobs(200, **wanted)
         except ClfqError:
             return []
         return [(str(job.id), f"{job.kind}, {job.state}") for job in reversed(jobs)]
@@ -77,6 +79,8 @@ def _choices(name: str, annotation: Any) -> list[str]:
     """For the shell to complete."""
     if get_origin(annotation) is Literal:
         return list(get_args(annotation))
+    if name == "recipe":
+        return [*recipes.names(), *(str(path) for path in Path().glob("*.toml"))]
     if name == "model":
         return ["auto", "cnn", "mlp", "gbdt", "resnet18", "mobilenetv3_large_100"]
     return [choice for inner in get_args(annotation) for choice in _choices("", inner)]
@@ -97,13 +101,17 @@ def _flag(name: str, field: Any) -> inspect.Parameter:
     switch, repeated = field.annotation in (bool, bool | None), field.default in ((), {})
     shown = "" if switch or repeated or field.default is None else f" Default: {field.default}."
     flag = base.flag(name).removeprefix("--")
+
+    def complete() -> list[str]:
+        return _choices(name, field.annotation)
+
     option = typer.Option(
         f"--{flag}/--no-{flag}" if switch and field.default is not False else f"--{flag}",
         help=field.description + shown,
         metavar=None if switch else field.title or name.upper(),
         show_default=False,
         rich_help_panel=_heading(name),
-        autocompletion=(lambda: choices) if (choices := _choices(name, field.annotation)) else None,
+        autocompletion=complete if name == "recipe" or complete() else None,
     )
     kind = bool if switch else list[str] if repeated else str
     return inspect.Parameter(

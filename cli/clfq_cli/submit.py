@@ -70,7 +70,7 @@ def train(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Preprocess if needed, train, evaluate, and log the model to MLflow."""
+    """Train and score a model. It preprocesses if needed, and logs to MLflow."""
     if data is None:
         terminal.note(f"No DATA was given, so this trains on {DIGITS}.")
     _submit("train", detach, dry_run, as_json, data=DIGITS if data is None else data, **options)
@@ -85,7 +85,7 @@ def sweep(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Train many trials across the cluster, stop the weak ones early, and keep the best."""
+    """Train many trials, and keep the best. The weak ones are stopped early."""
     _submit("sweep", detach, dry_run, as_json, data=data, **options)
 
 
@@ -118,5 +118,5 @@ def evaluate(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Score a model on labelled data, leaving out what it was trained on."""
+    """Score a model on labelled data. What it was trained on is left out."""
     _submit("evaluate", detach, dry_run, as_json, model=model, data=data, **options)

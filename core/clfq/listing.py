@@ -81,16 +81,20 @@ class Images:
         reporter.note(f"{said}.")
         self.parts = [data.part(found)] if found else []
 
-    def describe(self) -> list[str]:
-        found = [sample for part in self.parts for sample in part.samples]
+    def preview(self, spec: Spec) -> tuple[list[str], dict[str, int]]:
+        """What was found, and the sizes of the splits before any image is looked at."""
+        found, counts = [sample for part in self.parts for sample in part.samples], {}
         sizes = Counter(sample.label for sample in found if sample.label and not sample.error)
-        said = [
-            f"{text.count(len(found), 'image')}, such as {text.some([s.path for s in found[:1]])}."
-        ]
-        said += [f"Labels: {text.some([f'{k} {n:,}' for k, n in sizes.items()], 20)}."] * bool(
-            sizes
-        )
-        return said + Findings(found, []).skips()
+        example, labels = [s.path for s in found[:1]], [f"{k} {n:,}" for k, n in sizes.items()]
+        said = [f"{text.count(len(found), 'image')}, such as {text.some(example)}."]
+        said += [f"Labels: {text.some(labels, 20)}."] * bool(sizes)
+        if isinstance(spec, PreprocessSpec):
+            pool, shares = self.pool, self.pool.shares(spec.split)
+            counts = {name: round(share * pool.usable) for name, share in shares.items()}
+            counts["train"] += pool.usable - sum(counts.values())
+            counts |= pool.own
+            said.append("Unreadable images, copies and groups are not yet allowed for.")
+        return said + Findings(found, []).skips(), counts
 
     def put(self, store: Store) -> tuple[str, list[Shard]]:
         """Training finds its own shards: those whose pixels the store lacks."""
@@ -100,7 +104,7 @@ class Images:
             raise BadInput(
                 f"No image in {self._spec.data} can be read. {first.path}: {first.error}."
             )
-        shards = [] if isinstance(self._spec, PreprocessSpec) else manifest.packs
+        shards = [] if isinstance(self._spec, PreprocessSpec) else manifest.uses()
         return store.put(manifest.dump()), [Shard(*pack) for pack in shards]
 
     def _to_score(
@@ -171,6 +175,8 @@ class Images:
         for name, prefix in prefixes.items():
             if prefix == "./":
                 raise BadInput(f"--{name}-data {own[name]} is the training data itself.")
+        if len({*prefixes.values()}) < len(prefixes):
+            raise BadInput(f"--test-data {spec.test_data} is the val data itself.")
         if inside := tuple(prefixes.values()):  # a held-out folder within DATA is not a class
             data = data._replace(
                 images={p: f for p, f in data.images.items() if not p.startswith(inside)}

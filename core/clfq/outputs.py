@@ -41,7 +41,10 @@ def check_predictions_path(path: Path, force: bool, preview: bool) -> None:
     from clfq.data.writers import WRITERS
 
     if path.suffix.lower() not in WRITERS:
-        raise BadInput(f"{path}: predictions go in a file ending in {', '.join(WRITERS)}.")
+        raise BadInput(
+            f"{path}: predictions go in a file ending in {', '.join(WRITERS)}. "
+            "A spreadsheet opens .csv."
+        )
     for file in (path, preview_path(path)) if preview else (path,):
         _check_free(file, False, force)
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 from clfq import text
 from clfq.data import layout, roles, rows, samples
 from clfq.data.manifest import TableFile, TableManifest
+from clfq.data.split import check_held_out
 from clfq.data.tables import shards
 from clfq.data.tables.heading import Known
 from clfq.data.tables.table import Table
@@ -131,10 +132,16 @@ class TrainingRows:
             _Read(table, blocks, rows.Labelled(table.name, sheet, self._parts(table, sheet)), None)
         ]
         self.classes = self._checked_classes()
+        sources = {(spec.data, table.how()): "the training data"}
         for split, name in (("val", spec.val_data), ("test", spec.test_data)):
             if name:
                 own = spec.held_out(name)
-                self._files.append(self._held_out(open_table(own.data, own, settings), split))
+                other = open_table(own.data, own, settings)
+                other.name = name  # with its sheet
+                self._files.append(self._held_out(other, split))
+                if same := sources.get((own.data, other.how())):
+                    raise BadInput(f"--{split}-data {name} is {same} itself.")
+                sources[own.data, other.how()] = f"the {split} data"
         self.labelled = [file.labelled for file in self._files]
         self.pool = rows.pool(self.labelled)
         self.pool.shares(spec.split)
@@ -203,8 +210,6 @@ class TrainingRows:
     def _held_out(self, table: Table, split: str) -> _Read:
         blocks, sheet = self._read(table)
         main, option = self._files[0], f"--{split}-data {table.name}"
-        if (table.name, table.how()) == (main.table.name, main.table.how()):
-            raise BadInput(f"{option} is the training data itself.")
         kinds = {title: role for role, title in main.labelled.parts.items()}
         theirs = names.match(
             [{"name": n, "kind": kinds.get(n, "")} for n in main.table.names], table.names
@@ -219,13 +224,16 @@ class TrainingRows:
         layout.check_overlap(option, labelled.labels.names, self.classes)
         return _Read(table, blocks, labelled, split)
 
-    def describe(self) -> list[str]:
-        """What a worker will make of the columns."""
-        main = self._files[0]
-        columns = rows.kinds(main.labelled, self.ignored)
+    def preview(self, spec: Spec) -> tuple[list[str], dict[str, int]]:
+        """What a worker will make of the columns, and the sizes of the splits."""
+        assert isinstance(spec, PreprocessSpec)
+        columns = rows.kinds(self.labelled[0], self.ignored)
         groups = {kind: [c.name for c in columns if c.kind == kind] for kind in names.FEATURES}
         used = [f"As {kind}: {text.some(found, 20)}." for kind, found in groups.items() if found]
-        return [*used, *rows.left_out(columns), *self.notes]
+        divided = rows.divide(self.labelled, columns, spec.split, spec.seed, None)
+        notes, counts = rows.notes(self.labelled, columns, divided), divided.counts()
+        check_held_out(vars(spec), counts, notes)
+        return [*used, *self.notes, *notes], {name: size for name, size in counts.items() if size}
 
     def put(self, store: Store) -> tuple[str, list[Shard]]:
         files = [
@@ -259,10 +267,10 @@ class InputRows:
             if spec.kind == "evaluate" and not label:
                 names.label(columns, found)
 
-    def describe(self) -> list[str]:
+    def preview(self, spec: Spec) -> tuple[list[str], dict[str, int]]:
         for _ in self._table.blocks():
             self._reporter.progress("Reading", self._table.rows, 0, "row")
-        return [f"Read {self._table.name}: {self._table.how()}.", *self._table.notes()]
+        return [f"Read {self._table.name}: {self._table.how()}.", *self._table.notes()], {}
 
     def put(self, store: Store) -> tuple[str, list[Shard]]:
         table = self._table

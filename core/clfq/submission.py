@@ -60,7 +60,7 @@ class DryRun(Record):
     kind: str
     data: list[str]  # in words
     classes: list[str]
-    counts: dict[str, int]  # roughly: copies and groups move a few
+    counts: dict[str, int]  # exact for a table, unless it has --split-from
     model: str | None
     steps: list[str]
     spec: dict[str, Any]
@@ -240,13 +240,8 @@ class Submission:
         return {}
 
     def dry_run(self) -> DryRun:
-        spec, data, counts = self._spec, self._data, {}
-        if isinstance(spec, PreprocessSpec) and (pool := getattr(data, "pool", None)):
-            counts = {
-                name: round(share * pool.usable) for name, share in pool.shares(spec.split).items()
-            }
-            counts["train"] += pool.usable - sum(counts.values())
-            counts |= pool.own
+        spec, data = self._spec, self._data
+        said, counts = data.preview(spec) if data else ([f"The dataset of {spec.data}."], {})
         model = self._model.name if self._model else None
         if isinstance(spec, TrainSpec):
             chosen = (
@@ -258,7 +253,7 @@ class Submission:
             model += f"; {text.count(spec.total, 'trial')}" if isinstance(spec, SweepSpec) else ""
         return DryRun(
             kind=spec.kind,
-            data=data.describe() if data else [f"The dataset of {spec.data}."],
+            data=said,
             classes=getattr(data, "classes", None) or [],
             counts=counts,
             model=model,

@@ -286,6 +286,16 @@ def test_a_held_out_file_names_its_own_sheet(read, tmp_path):
         assert said in refusal(read, book, "a.xlsx", sheet="old", val_data=tmp_path / held_out)
 
 
+def test_a_dry_run_gives_the_split_that_a_worker_will(read):
+    found = read(workbook(a=[HEADER], b=[HEADER, *ROWS]), "a.xlsx", group_by="city")
+    sizes = {split: len(found.rows.members(split)) for split in ("train", "val", "test")}
+    assert found.data.preview(PLAIN)[1] == sizes
+    assert TrainSpec.parse(data="#1/a.xlsx#New rows").model_dump(include={"data", "sheet"}) == {
+        "data": "#1/a.xlsx",
+        "sheet": "New rows",
+    }
+
+
 def test_a_held_out_file_needs_the_features_but_not_the_ids(read, tmp_path):
     val, rows = tmp_path / "val.csv", customers(30, seed=1)
     val.write_text(as_csv([row[1:] for row in rows], HEADER[1:]))

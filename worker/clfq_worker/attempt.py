@@ -65,6 +65,7 @@ class Attempt:
         renewed, give_up = time.monotonic(), float("inf")
         while time.monotonic() < give_up:
             if self._stopping.is_set() and give_up == float("inf"):
+                log.info("job %s: handing it back. Ctrl-C again does not wait.", self._claim.job)
                 self._runner.send(Order())
                 give_up = time.monotonic() + HANDOVER_SECONDS
             try:

@@ -60,6 +60,8 @@ def conclude(
     job, at = context.job, resumable.learner.position
     dataset, scores = job.result or {}, trained.scores.get(trained.split or "")
     notes = [*trained.notes, *_threshold_notes(trained, job.noun)]
+    skipped = dataset["counts"]["skipped"]
+    skips = [f"Skipped {text.count(skipped, job.noun)}: dataset.html says why."] * bool(skipped)
     report = Report(
         name=f"Job {context.claim.job}: {job.spec['data']}",
         model=f"{trained.title}; {text.count(dataset['counts']['train'], f'training {job.noun}')}",
@@ -67,7 +69,7 @@ def conclude(
         classes=trained.classes,
         scores=scores,
         split=trained.split,
-        notes=[*dataset.get("warnings", ()), *notes],
+        notes=[*dataset.get("warnings", ()), *notes, *skips],
         evidence=evidence,
         curves=at.curves,
         best_epoch=at.best_epoch,

@@ -35,6 +35,8 @@ class Resumable(Generic[L]):
     def _resumed(self, make: Callable[[str], L]) -> L | None:
         context = self._context
         if not context.job.checkpoint:
+            if context.claim.attempt > 1:
+                context.log("there is no checkpoint yet, so training starts again")
             return None
         try:
             tensors, notes = checkpoint.load(context.store.read(context.job.checkpoint))

@@ -11,9 +11,11 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from importlib.metadata import version
+from typing import Any
 
 from celery import signals
 from celery.exceptions import SecurityWarning
+from celery.worker import state
 from redis import RedisError
 
 from clfq.cluster.join import Cluster
@@ -23,6 +25,7 @@ from clfq.jobs.broker import queues_served, task_name
 from clfq.jobs.ledger import Declined
 from clfq.jobs.record import Claim
 from clfq.jobs.roster import Worker
+from clfq.jobs.steps import activity
 from clfq.settings import Settings
 from clfq_worker import machine
 from clfq_worker.attempt import Attempt
@@ -67,6 +70,7 @@ class Supervisor:
             if self._name:
                 with suppress(RedisError):
                     self._cluster.roster.leave(self._describe())
+                log.info("%s has left", self._name)
 
     def _await_runner(self) -> None:
         try:
@@ -93,9 +97,8 @@ class Supervisor:
         for step in STEPS:
             app.task(name=task_name(step), shared=False)(work)
         signals.worker_shutting_down.connect(lambda **_: self._stopping.set(), weak=False)
-        # Celery would restart itself at a hangup, even under nohup.
         hangup = signal.getsignal(signal.SIGHUP)
-        signals.worker_ready.connect(lambda **_: signal.signal(signal.SIGHUP, hangup), weak=False)
+        signals.worker_ready.connect(lambda **_: self._take_signals(hangup), weak=False)
         # Celery would otherwise set up logging its own way.
         signals.setup_logging.connect(lambda **_: None, weak=False)
         logging.getLogger("celery").setLevel(logging.CRITICAL)
@@ -115,6 +118,18 @@ class Supervisor:
         worker.start()
         if not self._stopping.is_set():
             raise ClfqError(f"Celery stopped by itself, with status {worker.exitcode}.")
+
+    def _take_signals(self, hangup: Any) -> None:
+        """Celery's handlers print its own terms, and restart it at a hangup even under nohup."""
+
+        def stop(*_: object) -> None:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            self._stopping.set()
+            state.should_stop = 0  # its exit status
+
+        signal.signal(signal.SIGINT, stop)
+        signal.signal(signal.SIGTERM, stop)
+        signal.signal(signal.SIGHUP, hangup)
 
     def _work(self, unit: str) -> None:
         """Celery's task. A repeated message finds nothing to claim; a dropped one is sent again."""
@@ -144,7 +159,7 @@ class Supervisor:
     def _attempt(self, claim: Claim) -> None:
         self._claim = claim
         if not claim.shard:
-            log.info("%s: started", claim.unit)
+            log.info("job %s: %s", claim.job, activity(claim.step.name).words.lower())
         job = self._cluster.ledger.job(claim.job)
         checkpoint = job.checkpoint
 

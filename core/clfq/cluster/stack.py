@@ -27,6 +27,7 @@ from clfq.reporter import Reporter
 from clfq.settings import Settings
 
 START_SECONDS = 180
+_TITLES = {"redis": "Redis", "mlflow": "MLflow", "worker-0": "the workers"}
 
 
 class Stack:
@@ -173,7 +174,7 @@ class Stack:
                     f"The local stack's {service} did not start. See {service}.log and keeper.log "
                     f"in {self.home.logs}."
                 )
-            self._reporter.progress(f"Starting {service.removesuffix('-0')}", 0, 0, "")
+            self._reporter.progress(f"Waiting for {_TITLES[service]}", 0, 0, "")
             time.sleep(0.05)
 
 

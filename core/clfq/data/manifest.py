@@ -64,6 +64,11 @@ class Manifest(_Stored):
     size: int = 0
     pixels: list[str] = []  # each pack's images as one uint8 array, [row, size, size, 3]
 
+    def uses(self) -> list[tuple[str, int]]:
+        """Each pack, and how many samples it serves. A reused one may hold other files too."""
+        counts = Counter(sample.pack for sample in self.samples)
+        return [(digest, counts[number]) for number, (digest, _) in enumerate(self.packs)]
+
     def counts(self) -> dict[str, int]:
         used = Counter(sample.split for sample in self.samples)
         skipped = sum(sample.error is not None for sample in self.samples)

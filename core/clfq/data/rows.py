@@ -91,17 +91,17 @@ def kinds(file: Labelled, ignored: Sequence[str]) -> list[Column]:
         if name not in (LINE, FAULT)
     ]
     if not features.used(columns):
-        raise BadInput(f"{file.name} has no column to learn from. {' '.join(left_out(columns))}")
+        raise BadInput(f"{file.name} has no column to learn from. {' '.join(_left_out(columns))}")
     return columns
 
 
-def left_out(columns: Sequence[Column]) -> list[str]:
+def _left_out(columns: Sequence[Column]) -> list[str]:
     groups = {why: [c.name for c in columns if c.kind == kind] for kind, why in _LEFT_OUT.items()}
     return [f"Left out {why}: {text.some(found, 8)}." for why, found in groups.items() if found]
 
 
 def notes(files: Sequence[Labelled], columns: Sequence[Column], rows: "Rows") -> list[str]:
-    found, start = left_out(columns), 0
+    found, start = _left_out(columns), 0
     for file in files:
         errors = rows.errors[start : (start := start + file.sheet.rows)]
         for reason, count in Counter(filter(None, errors.tolist())).most_common(4):
@@ -138,6 +138,10 @@ class Rows:
     errors: NDArray[np.object_]
     natural: bool  # whether identical rows are taken to be different cases
     kept: int | None  # how many kept an earlier split
+
+    def counts(self) -> dict[str, int]:
+        sizes = {name: int(np.sum(self.splits == number)) for number, name in enumerate(SPLITS)}
+        return sizes | {"skipped": int(np.sum(self.errors != ""))}
 
     def members(self, split: str) -> Numbers:
         """In an order that follows from the seed and the content, not from the file."""

@@ -462,6 +462,7 @@ function moves.retry(a)
   set(a.job, 'error', nil)
   set(a.job, 'avoided', nil)
   set(a.job, 'finished_at', nil)
+  if get(a.job, 'step') ~= 'publish' then set(a.job, 'started_at', nil) end
   log(a.job, 'retried by ' .. a.user)
   start_clock(a.job)
   admit(a.job)

@@ -62,15 +62,18 @@ def per_class(scores: Scores, classes: Sequence[str]) -> dict[str, dict[str, flo
     }
 
 
-def overfitting(curves: Sequence[Mapping[str, float]], best_epoch: int) -> str | None:
+def overfitting(
+    curves: Sequence[Mapping[str, float]], best_epoch: int, pretrained: bool
+) -> str | None:
     last = curves[-1]
     if "val/accuracy" not in last or last["train/accuracy"] - last["val/accuracy"] < 0.15:
         return None
     kept = f"Epoch {best_epoch} was kept. " if 0 < best_epoch < len(curves) else ""
+    other = "" if pretrained else ", or a pretrained --model"
     return (
         f"It overfits: by the last epoch it is right on {last['train/accuracy']:.0%} of the images "
         f"that it trains on, but {last['val/accuracy']:.0%} of the validation images. {kept}"
-        "More images, --augment strong or a pretrained --model would help."
+        f"More images may help, or --augment strong{other}."
     )
 
 

@@ -46,6 +46,12 @@ def flag(option: str) -> str:
     return "--try" if option == "tries" else f"--{option.replace('_', '-')}"
 
 
+def _with_sheet(data: str) -> dict[str, str]:
+    """A workbook may name one of its sheets, as FILE#SHEET."""
+    named = re.fullmatch(r"(?P<data>.+\.(xls[xm]?|ods))#(?P<sheet>.+)", data, re.IGNORECASE)
+    return named.groupdict() if named else {"data": data}
+
+
 class Spec(BaseModel):
     """Options that every kind of job has."""
 
@@ -62,7 +68,7 @@ class Spec(BaseModel):
         description="Of a TIFF stack: one frame, from 0, or the brightest of all.",
     )
     sheet: Name | None = Field(
-        None, title="NAME", description="A workbook's sheet, by name or position."
+        None, title="NAME", description="A workbook's sheet, by name or position. Also FILE#SHEET."
     )
     encoding: Annotated[str, AfterValidator(values.encoding)] | None = Field(
         None, title="NAME", description="A text table's, such as cp1250. Default: by its look."
@@ -102,16 +108,15 @@ class Spec(BaseModel):
     @classmethod
     def parse(cls, /, **options: Any) -> Self:
         """Validate the options that are not None, and word any refusal for a user."""
+        options |= _with_sheet(data) if isinstance(data := options.get("data"), str) else {}
         try:
             return cls(**{name: value for name, value in options.items() if value is not None})
         except ValidationError as refusal:
             raise BadInput("\n".join(map(cls._explain, refusal.errors()))) from None
 
     def held_out(self, data: str) -> Self:
-        """How to read --val-data or --test-data, which names its own sheet as FILE#SHEET."""
-        named = re.fullmatch(r"(.+\.(?:xls[xm]?|ods))#(.+)", data, re.IGNORECASE)
-        data, sheet = named.groups() if named else (data, None)
-        return self.model_copy(update={"data": data, "sheet": sheet})
+        """How to read --val-data or --test-data, to which --sheet does not apply."""
+        return self.model_copy(update={"sheet": None} | _with_sheet(data))
 
     def given(self, names: Iterable[str]) -> list[str]:
         """The flags among these options that differ from their defaults."""

@@ -74,5 +74,5 @@ class Trunk:
         return [found.get(self._recipe(shard)) for shard in pixels]
 
     def lacking(self, dataset: Manifest) -> list[Shard]:
-        shards = zip(dataset.pixels, dataset.packs, self.stored(dataset.pixels), strict=True)
+        shards = zip(dataset.pixels, dataset.uses(), self.stored(dataset.pixels), strict=True)
         return [Shard(pixels, images) for pixels, (_, images), found in shards if not found]

@@ -85,7 +85,7 @@ def _find(store: Store, manifest: Manifest, decoding: Decoding) -> dict[str, Pix
 
 def lacking(store: Store, manifest: Manifest, decoding: Decoding) -> list[Shard]:
     cached = _find(store, manifest, decoding)
-    return [Shard(pack, images) for pack, images in manifest.packs if pack not in cached]
+    return [Shard(pack, images) for pack, images in manifest.uses() if pack not in cached]
 
 
 def require(store: Store, manifest: Manifest, decoding: Decoding) -> list[PixelShard]:

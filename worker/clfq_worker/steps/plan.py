@@ -37,7 +37,7 @@ def run(context: Context) -> Outcome:
     images = sum(shard.size for shard in shards)
     context.log(
         f"{text.count(images, 'image')} to decode at {size}x{size}; "
-        f"{sum(count for _, count in manifest.packs) - images:,} already cached"
+        f"{sum(count for _, count in manifest.uses()) - images:,} already cached"
     )
     output = {"source": source, "decoding": asdict(decoding), "model": model, "weights": digest}
     params = {"size": size} | ({"network": model} if job.kind == "train" else {})

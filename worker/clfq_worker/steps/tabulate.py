@@ -89,8 +89,7 @@ def run(context: Context) -> Outcome:
     ]
     kept = None if job.needs.get(SPLIT_FROM) == job.needs.get(DATASET) else divided.kept
     notes += rows.pool(labelled).notes(job.spec["split"], members, kept, sum(sizes.values()))
-    counts = {split: len(members.get(split, ())) for split in SPLITS}
-    counts["skipped"] = int(np.sum(divided.errors != ""))
+    counts = divided.counts()
     check_held_out(job.spec, counts, notes)
     report = dataset_report(job.spec["data"], listing.how, counts, notes, classes, sizes, columns)
     made = {DATASET: dataset.dump(), REPORT: report.encode(), ROWS: shards.dump(manifest)}

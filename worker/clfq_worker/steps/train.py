@@ -124,4 +124,4 @@ def _notes(fitting: Fitting, trainer: Trainer) -> list[str]:
             "The classes are uneven, so rare ones were drawn more often in training, and are "
             "predicted from a lower probability. --no-balance turns that off."
         )
-    return [*notes, *filter(None, [overfitting(at.curves, at.best_epoch)])]
+    return [*notes, *filter(None, [overfitting(at.curves, at.best_epoch, bool(fitting.features))])]

@@ -245,7 +245,7 @@ class Workbook(Grid):
             book = CalamineWorkbook.from_filelike(data)
             titles = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
             if wanted:
-                titles = [pick("--sheet", wanted, book.sheet_names, f"{name} has no such sheet")]
+                titles = [pick("Sheet", wanted, book.sheet_names, f"{name} has no such sheet")]
             sheets = {
                 title: book.get_sheet_by_name(title, load_merged_cells=False) for title in titles
             }
