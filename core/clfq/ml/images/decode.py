@@ -122,18 +122,19 @@ def decode_all(
     count = len(files)
     found = Decoded(
         np.zeros((count, how.size, how.size, 3), np.uint8),
-        np.zeros((count if thumbnails else 0, duplicates.LENGTH), np.uint8),
+        np.zeros((0, duplicates.LENGTH), np.uint8),
         [None] * count,
         [(0, 0)] * count,
         [None] * count,
     )
+    shrunk = [duplicates.NO_PICTURE] * count
 
     def one(row: int, data: bytes) -> None:
         picture = _read(data, how)
         found.pixels[row] = pixels = _fitted(picture, how)
         found.shapes[row], found.extremes[row] = picture.shape, picture.extremes
         if thumbnails:
-            found.thumbnails[row] = duplicates.thumbnail(picture, pixels if how.is_plain else None)
+            shrunk[row] = duplicates.shrunk(picture, pixels if how.is_plain else None)
 
     def guarded(row: int) -> None:
         tick()
@@ -147,4 +148,4 @@ def decode_all(
             found.errors[row] = _reason(error)
 
     in_threads(guarded, count, threads)
-    return found
+    return found._replace(thumbnails=duplicates.as_thumbnails(shrunk)) if thumbnails else found

@@ -5,7 +5,7 @@ to each other than to any other picture or, among such look-alikes, share their 
 Distances are root mean squares in grey levels, summed exactly, so that every machine agrees.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +29,8 @@ _ISOLATION = 3.0  # how much farther than its copies the next picture must be
 
 Index = NDArray[np.int64]
 Floats = NDArray[np.float64]
+Shrunk = tuple[bytes, bytes]  # in float32 greys, and in colour
+NO_PICTURE = bytes(4 * _GREYS), bytes(_PICTURE - _GREYS)
 
 
 # For each pixel, the places of the nine around it.
@@ -36,7 +38,7 @@ _NEAR = np.clip(np.arange(SIDE) + np.array([[-1], [0], [1]]), 0, SIDE - 1)
 _AROUND = (_NEAR[:, None, :, None] * SIDE + _NEAR[None, :, None, :]).reshape(9, _GREYS)
 
 
-def thumbnail(picture: Picture, squashed: NDArray[np.uint8] | None = None) -> NDArray[np.uint8]:
+def shrunk(picture: Picture, squashed: NDArray[np.uint8] | None = None) -> Shrunk:
     """`squashed` is the whole picture as a square, if that has been made anyway."""
     bilinear, box = Image.Resampling.BILINEAR, picture.box
     if box[2] * box[3] > 256**2:  # a smaller one is cheap, and its grain is faint
@@ -45,10 +47,21 @@ def thumbnail(picture: Picture, squashed: NDArray[np.uint8] | None = None) -> ND
         image, box = Image.fromarray(squashed), (0, 0, len(squashed), len(squashed))
     else:
         image = picture.image
-    grey = np.asarray(image.convert("L").convert("F").resize((SIDE, SIDE), bilinear, box)).ravel()
-    colour = np.asarray(image.resize((8, 8), bilinear, box, 4.0).convert("RGB")).ravel()
-    grain = 128 + _GRAIN_STEPS * (grey - grey[_AROUND].mean(0))
-    return np.concatenate([grey, colour, grain]).clip(0, 255).round().astype(np.uint8)
+    grey = image.convert("L").convert("F").resize((SIDE, SIDE), bilinear, box)
+    colour = image.resize((8, 8), bilinear, box, 4.0)
+    return grey.tobytes(), (colour if colour.mode == "RGB" else colour.convert("RGB")).tobytes()
+
+
+def as_thumbnails(pictures: Sequence[Shrunk]) -> NDArray[np.uint8]:
+    """All at once: were each decoding thread to do this, they would queue for Python's lock."""
+    grey = np.frombuffer(b"".join(p[0] for p in pictures), np.float32).reshape(-1, _GREYS)
+    colour = np.frombuffer(b"".join(p[1] for p in pictures), np.uint8).reshape(
+        -1, _PICTURE - _GREYS
+    )
+    padded = np.pad(grey.reshape(-1, SIDE, SIDE), ((0, 0), (1, 1), (1, 1)), "edge")
+    around = sum(padded[:, y : y + SIDE, x : x + SIDE] for y in range(3) for x in range(3))
+    grain = 128 + _GRAIN_STEPS * (grey - np.reshape(around, grey.shape) / 9)
+    return np.hstack([grey, colour, grain]).clip(0, 255).round().astype(np.uint8)
 
 
 def _leaves(index: Index, projections: NDArray[np.float32]) -> Iterator[Index]:
