@@ -54,7 +54,7 @@ def detail(job: Job) -> str:
         at = job.progress if doing.unit else None
         amount = f" {at.done:,}/{at.total:,}" if at else ""
         where = "" if job.step == "search" else f" on {job.worker}"
-        return f"{doing.words.lower()}{amount}{where}"
+        return f"{doing.in_passing}{amount}{where}"
     metrics = (job.result or {}).get("metrics", {})
     name = next((f"{s}accuracy" for s in ("test_", "val_", "") if f"{s}accuracy" in metrics), "")
     score = f"{name.removesuffix('_accuracy')} {metrics[name]:.1%}, " if name else ""
@@ -93,7 +93,7 @@ def dry_run(found: "DryRun") -> list[str]:
     facts += [("Split", f"about {sizes}")] * bool(sizes)
     facts += [("Model", found.model or "")] * bool(found.model)
     doing = dict.fromkeys(
-        activity(step).words.lower() for step in found.steps if step not in ("rescale", "rival")
+        activity(step).in_passing for step in found.steps if step not in ("rescale", "rival")
     )
     return [
         f"A dry run of {found.kind}: nothing was queued.",

@@ -85,15 +85,16 @@ class Images:
         """What was found, and the sizes of the splits before any image is looked at."""
         found, counts = [sample for part in self.parts for sample in part.samples], {}
         sizes = Counter(sample.label for sample in found if sample.label and not sample.error)
-        example, labels = [s.path for s in found[:1]], [f"{k} {n:,}" for k, n in sizes.items()]
-        said = [f"{text.count(len(found), 'image')}, such as {text.some(example)}."]
+        labels = [f"{k} {n:,}" for k, n in sizes.items()]
+        such = f", such as {found[0].path}" if found else ""
+        said = [f"{text.count(len(found), 'image')}{such}."]
         said += [f"Labels: {text.some(labels, 20)}."] * bool(sizes)
         if isinstance(spec, PreprocessSpec):
             pool, shares = self.pool, self.pool.shares(spec.split)
             counts = {name: round(share * pool.usable) for name, share in shares.items()}
             counts["train"] += pool.usable - sum(counts.values())
             counts |= pool.own
-            said.append("Unreadable images, copies and groups are not yet allowed for.")
+            said.append("Unreadable images, copies and groups may change the split.")
         return said + Findings(found, []).skips(), counts
 
     def put(self, store: Store) -> tuple[str, list[Shard]]:

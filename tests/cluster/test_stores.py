@@ -16,6 +16,7 @@ from clfq.errors import Unreachable
 from clfq.store.remote import Remote
 from support.machines import free_port, until
 from support.pictures import class_folders
+from support.tables import as_csv, customers
 from support.tools import program, serving
 
 
@@ -190,6 +191,10 @@ def test_a_teams_own_redis_mlflow_and_bucket(machine, redis_server, bucket, colo
         assert [row.split(",")[:2] for row in copied.splitlines()] == [
             row.split(",")[:2] for row in (tmp_path / "0.csv").read_text().splitlines()
         ]
+
+        Remote(f"{bucket}/day#1").put("rows.csv", as_csv(customers()).encode())
+        rows = user.json("submit", "preprocess", f"{bucket}/day#1/rows.csv")
+        assert rows["result"]["classes"] == ["no", "yes"]
 
         assert list(Remote(f"{bucket}/clfq").objects())
         user.run("gc", "--older-than", "0s")

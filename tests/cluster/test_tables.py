@@ -118,7 +118,7 @@ def test_evaluation_leaves_out_the_training_rows_and_never_scores_unknown_labels
 def test_a_held_out_file_with_nothing_to_score_fails_the_job(local, table, tmp_path):
     (copy := tmp_path / "copy.csv").write_bytes(table.read_bytes())
     job = local.client.wait(local.client.preprocess(table, val_data=copy), 60)
-    assert job.error.cause == "bad_input" and "a copy of a row in train" in job.error.message
+    assert job.error.cause == "bad_input" and "same features as a row in train" in job.error.message
 
 
 def test_predictions_never_replace_their_input(local, model, table):
@@ -203,3 +203,9 @@ def test_with_many_classes_and_ignored_columns_the_recipe_still_repeats_the_run(
     recipe = local.client.fetch(first, tmp_path / "model") / "recipe.toml"
     again = finished(local, local.client.train(first, recipe=recipe))
     assert again.result["metrics"] == first.result["metrics"]
+
+
+def test_a_name_for_images_is_not_given_to_a_model_of_rows(local, model, trained):
+    local.run("promote", trained.id, "pictures")
+    assert "takes images" in local.run("promote", model["id"], "pictures@new", expect=2).stderr
+    assert len(local.client.models("pictures")) == 1

@@ -20,7 +20,7 @@ from clfq.data.tables import FAULT, LINE, grids
 from clfq.data.tables.table import Table
 from clfq.ml.tables import features, spelling
 from clfq.ml.tables.cells import Sheet
-from clfq.ml.tables.names import FEATURES
+from clfq.ml.tables.names import FEATURES, match
 from clfq.settings import Settings
 from clfq.specs import TrainSpec
 from support.tables import HEADER, as_csv, customers
@@ -286,6 +286,11 @@ def test_a_held_out_file_names_its_own_sheet(read, tmp_path):
         assert said in refusal(read, book, "a.xlsx", sheet="old", val_data=tmp_path / held_out)
 
 
+def test_a_request_that_mlflow_left_no_column_is_told_which_are_needed(read):
+    columns = list(map(vars, read(CLEAN).columns))
+    assert refusal(match, columns, []).endswith("balance, visits, which the table lacks.")
+
+
 def test_a_dry_run_gives_the_split_that_a_worker_will(read):
     found = read(workbook(a=[HEADER], b=[HEADER, *ROWS]), "a.xlsx", group_by="city")
     sizes = {split: len(found.rows.members(split)) for split in ("train", "val", "test")}
@@ -376,7 +381,7 @@ def test_a_split_column_is_kept_and_copies_across_it_are_not_scored(read):
     rows = [[*row, "train" if n < 90 else "test"] for n, row in enumerate([*ROWS, ROWS[0]])]
     found = read(as_csv(rows, [*HEADER, "split"]))
     assert sorted(found.rows.members("test")) == list(range(90, 120))
-    assert "a copy of a row in train" in found.notes
+    assert "same features as a row in train" in found.notes
 
 
 def test_a_column_that_gives_the_label_away_is_told_from_a_useful_one():

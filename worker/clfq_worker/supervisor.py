@@ -159,7 +159,7 @@ class Supervisor:
     def _attempt(self, claim: Claim) -> None:
         self._claim = claim
         if not claim.shard:
-            log.info("job %s: %s", claim.job, activity(claim.step.name).words.lower())
+            log.info("job %s: %s", claim.job, activity(claim.step.name).in_passing)
         job = self._cluster.ledger.job(claim.job)
         checkpoint = job.checkpoint
 

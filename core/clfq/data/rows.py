@@ -112,7 +112,7 @@ def notes(files: Sequence[Labelled], columns: Sequence[Column], rows: "Rows") ->
     used = rows.identities[rows.splits != OPEN]
     if (repeats := len(used) - len(np.unique(used))) and not rows.natural:
         found.append(
-            f"Found {text.count(repeats, 'repeated row')}; identical rows stay in one split."
+            f"Rows alike in all the columns used share a split: {text.count(repeats, 'repeat')}."
         )
     if unused := int(np.sum(rows.splits == UNUSED)):
         found.append(f"--split's counts leave {text.count(unused, 'row')} unused.")
@@ -171,7 +171,7 @@ def divide(
     for number, name in () if natural else enumerate(SPLITS[:2]):
         sources = contents[(errors == "") & (given.clip(0) == number)]
         errors[(errors == "") & (given > number) & np.isin(contents, sources)] = (
-            f"a copy of a row in {name}"
+            f"the same features as a row in {name}"
         )
 
     usable = errors == ""

@@ -12,6 +12,10 @@ class Activity(NamedTuple):
     words: str
     unit: str | None = None
 
+    @property
+    def in_passing(self) -> str:
+        return self.words[0].lower() + self.words[1:]
+
 
 _ACTIVITIES = {
     "plan": Activity("Planning"),

@@ -127,7 +127,8 @@ class Classifier:
         try:
             if not self._served and os.path.isfile(image):  # noqa: PTH113 (Path raises on long text)
                 return Path(image).read_bytes(), None
-            return base64.b64decode("".join(str(image).split()), validate=True), None
+            encoded = str(image).rpartition(";base64,")[2]  # a browser sends a data: URI
+            return base64.b64decode("".join(encoded.split()), validate=True), None
         except OSError as error:
             return b"", f"cannot be opened: {str(error.strerror).lower()}"
         except (binascii.Error, ValueError):

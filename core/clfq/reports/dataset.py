@@ -45,7 +45,7 @@ def resizing(shapes: Sequence[Shape], decoding: Decoding) -> str:
     levels = ""
     if decoding.levels:
         levels = "; deep images scaled from {:g} to {:g}".format(*decoding.levels)
-    return f"typically {words}, {'not scaled' if factor == 1 else change}{levels}"
+    return f"median {words}, {'not scaled' if factor == 1 else change}{levels}"
 
 
 @dataclass

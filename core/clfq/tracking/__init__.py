@@ -2,3 +2,4 @@
 
 UID_TAG, JOB_TAG = "clfq.uid", "clfq.job"
 BUNDLE = "bundle"  # a logged model's folder under data/
+TAKES_TAG = "clfq.takes"  # of a model: image or row

@@ -19,7 +19,7 @@ from clfq.jobs.record import REPORT, ROWS, Job
 from clfq.ml import BUNDLE_CONFIG, BUNDLE_FILES
 from clfq.ml.tables.names import FEATURES
 from clfq.outputs import write_files
-from clfq.tracking import BUNDLE, JOB_TAG, UID_TAG
+from clfq.tracking import BUNDLE, JOB_TAG, TAKES_TAG, UID_TAG
 
 _LOADER = """import pathlib, sys
 sys.path.append(str(pathlib.Path(__file__).with_name("{0}.zip")))
@@ -75,7 +75,7 @@ def _logged_model(
         experiment,
         name=f"model-{job.id}",
         source_run_id=run.info.run_id,
-        tags={UID_TAG: job.uid, JOB_TAG: str(job.id)},
+        tags={UID_TAG: job.uid, JOB_TAG: str(job.id), TAKES_TAG: job.noun},
         params=dict(params),
         model_type="classifier",
     )

@@ -15,7 +15,7 @@ from mlflow.exceptions import MlflowException
 from clfq import text
 from clfq.errors import BadInput, Unreachable
 from clfq.ml import BUNDLE_CONFIG, BUNDLE_FILES
-from clfq.tracking import BUNDLE, JOB_TAG, UID_TAG
+from clfq.tracking import BUNDLE, JOB_TAG, TAKES_TAG, UID_TAG
 from clfq.tracking.versions import Promotion, Version
 
 _URI = re.compile(
@@ -125,9 +125,17 @@ class Registry:
         model, before = self._mlflow.get_logged_model(parts["name"]), self.versions(name)
         number = next((v.version for v in before if v.source == model.model_uri), None)
         if number is None:
+            takes, theirs = model.tags.get(TAKES_TAG), before and before[0].takes
+            if takes and theirs and takes != theirs:
+                raise BadInput(
+                    f"{name} takes {theirs}s, but this model takes {takes}s, so what uses {name} "
+                    "would break. Check the job's number, or choose another name."
+                )
             with suppress(MlflowException):  # it exists; any other refusal comes again below
                 self._mlflow.create_registered_model(name)
-            tags = {key: model.tags[key] for key in (UID_TAG, JOB_TAG) if key in model.tags}
+            tags = {
+                key: model.tags[key] for key in (UID_TAG, JOB_TAG, TAKES_TAG) if key in model.tags
+            }
             tags |= {
                 m.key: f"{m.value:.4f}"
                 for m in model.metrics or []
@@ -164,5 +172,6 @@ def _version(found: ModelVersion, aliases: dict[str, Any]) -> Version:
         metrics={k: float(v) for k, v in scores.items() if re.fullmatch(r"[0-9]+\.[0-9]+", v)},
         created_at=datetime.fromtimestamp(found.creation_timestamp / 1000, UTC),
         source=str(found.source),
+        takes=found.tags.get(TAKES_TAG),
         uid=found.tags.get(UID_TAG),
     )

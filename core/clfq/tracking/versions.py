@@ -13,6 +13,7 @@ class Version(Record):
     metrics: dict[str, float]
     created_at: Time
     source: str
+    takes: str | None  # image or row
     uid: str | None = Field(exclude=True)
 
     @property

@@ -254,8 +254,8 @@ class Workbook(Grid):
         filled = [title for title, sheet in sheets.items() if sheet.height > 1 and sheet.width > 1]
         if len(filled) > 1:
             raise BadInput(
-                f"{name} has several sheets of data. Choose one with --sheet: "
-                f"{text.some(filled, 12)}. For --val-data or --test-data, write FILE#SHEET."
+                f"{name} has several sheets of data. Choose one, as FILE#SHEET or with --sheet: "
+                f"{text.some(filled, 12)}."
             )
         title = max(filled or titles, key=lambda title: sheets[title].height)
         rows = enumerate(sheets[title].to_python(skip_empty_area=False), 1)

@@ -37,9 +37,8 @@ def match(columns: Sequence[Mapping[str, Any]], names: Sequence[str]) -> dict[st
     """
     ours = [column["name"] for column in columns]
     unlabelled = [column["name"] for column in columns if column["kind"] != "label"]
-    if list(names) == unnamed(len(names)) or (
-        ours == unnamed(len(ours)) and not set(ours) & {*names}
-    ):
+    bare_table, bare_model = (listed == unnamed(len(listed)) for listed in (list(names), ours))
+    if names and (bare_table or (bare_model and not set(ours) & {*names})):
         for layout in (ours, unlabelled):
             if len(layout) == len(names):
                 return dict(zip(layout, names, strict=True))
@@ -51,9 +50,10 @@ def match(columns: Sequence[Mapping[str, Any]], names: Sequence[str]) -> dict[st
     rest = [name for name in names if name not in exact]
     found = {name: name if name in exact else find(name, rest) for name in ours}
     if absent := [c["name"] for c in columns if c["kind"] in FEATURES and not found[c["name"]]]:
+        has = f" It has: {', '.join(names[:20])}{', ...' * (len(names) > 20)}."
         hint = "" if any(found.values()) else " If its first row is data, add --no-header."
         raise BadInput(
             f"The model needs the column{'s' * (len(absent) > 1)} {', '.join(absent[:12])}, which "
-            f"the table lacks. It has: {', '.join(names[:20])}{', ...' * (len(names) > 20)}.{hint}"
+            f"the table lacks.{(has + hint) * bool(names)}"
         )
     return {name: theirs for name, theirs in found.items() if theirs}
