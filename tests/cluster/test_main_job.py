@@ -132,7 +132,8 @@ import mlflow.pyfunc
 model = mlflow.pyfunc.load_model(sys.argv[1])
 paths = sys.argv[2:]
 raw = [pathlib.Path(path).read_bytes() for path in paths]
-for images in (paths, raw, ["data:image/png;base64," + base64.b64encode(data).decode() for data in raw], ["none.jpg"]):
+uris = ["data:image/png;base64," + base64.b64encode(data).decode() for data in raw]
+for images in (paths, raw, uris, ["none.jpg"]):
     print(model.predict(images).to_json(orient="records"))
 """
 

@@ -125,3 +125,13 @@ def test_an_incompatible_release_is_told_so(local, machine):
             assert "clfq 9.0" in machine(local.client.cluster.url).run(command, expect=3).stderr
     finally:
         server.set(keys.CLUSTER, ours)
+
+
+def test_the_shell_completes_a_models_job_and_is_silent_with_no_cluster(local, trained, machine):
+    words = {
+        "COMP_WORDS": "clfq submit predict ",
+        "COMP_CWORD": 3,
+        "_CLFQ_COMPLETE": "complete_bash",
+    }
+    assert str(trained.id) in machine(local.client.cluster.url, **words).run().stdout.split()
+    assert machine(**words).run().stdout.split() == []
