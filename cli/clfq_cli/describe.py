@@ -118,7 +118,7 @@ def leaderboard(trials: Sequence[Trial], most: int = 10) -> list[str]:
         )
         for trial in (*best, *active)
     ]
-    rest = [f"and {len(trials) - len(rows):,} more"] * (len(trials) > len(rows))
+    rest = [f"and {len(trials) - len(rows):,} more, which --json lists"] * (len(trials) > len(rows))
     return [*table(("JOB", "STATE", "EPOCHS", "VAL LOSS", "VAL ACC", "OPTIONS"), rows), *rest]
 
 
@@ -147,6 +147,10 @@ def _results(job: Job) -> list[tuple[str, str]]:
     if any((predicted := result.get("predicted", {})).values()):
         ranked = sorted(predicted.items(), key=lambda entry: -entry[1])
         facts.append(("Classes", text.some([f"{name} ({n:,})" for name, n in ranked if n], 8)))
+        if sure := result.get("mean_confidence"):
+            facts.append(
+                ("Certainty", f"{sure:.1%}{' on average' * (sum(predicted.values()) > 1)}")
+            )
     elif not predicted:
         facts.append(("Classes", text.some(result["classes"], 10)))
     for title, prefix in (("Val", "val_"), ("Test", "test_"), ("Scores", "")):

@@ -61,7 +61,8 @@ class _Display:
 def show(client: Client, job: Job, delivered: bool = False) -> None:
     if job.trials:
         say(*describe.leaderboard(client.trials(job), 5 if terminal.is_live else 30), "")
-    say(*describe.summary(job, client.link(job) if job.run_id else None, delivered))
+    linked = job.run_id and job.kind != "predict"  # which may end before it has a run
+    say(*describe.summary(job, client.link(job) if linked else None, delivered))
 
 
 def follow(client: Client, jobs: Sequence[Job], as_json: bool, delivered: bool = False) -> None:

@@ -1,4 +1,4 @@
-"""Help pages: a plain usage line, and a long list of options under headings."""
+"""Help with a command line: plain usage, options under headings, and hints at common slips."""
 
 import re
 from collections import defaultdict
@@ -8,9 +8,12 @@ from typing import Any, TypeVar
 import typer
 from typer.core import TyperCommand
 
+from clfq.errors import BadInput
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 _BOUNDS = re.compile(r" +\[\S*x[<>]=\S*\]$")  # a refusal gives them, where they matter
+_FOR_LABEL = ("--target", "--column", "--class", "--y", "-y")
 _HEADINGS = ("Arguments", "Options", "Data", "Images", "Augmentation", "Tables", "The queue")
 
 
@@ -18,6 +21,24 @@ class _Command(TyperCommand):
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         pieces = super().collect_usage_pieces(ctx)
         return [piece.replace("{", "").replace("}", "") for piece in pieces]
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except typer.TyperException as error:
+            options = {parameter.name for parameter in self.params}
+            if "data" in options and "extra argument" in str(error):
+                hint = (
+                    "An output file goes after -o"
+                    if "output" in options
+                    else "A label column goes after --label"
+                )
+                raise BadInput(
+                    f"DATA is one file, or the one folder above all the images. {hint}."
+                ) from None
+            if "label" in options and getattr(error, "option_name", "") in _FOR_LABEL:
+                raise BadInput("The column to learn is given with --label.") from None
+            raise
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         sections = defaultdict(list)

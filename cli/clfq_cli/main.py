@@ -7,7 +7,6 @@ import sys
 
 from clfq.errors import BadInput, ClfqError
 
-_PHOTOS = (".jpg", ".jpeg", ".png")
 _MEANT = {"help": "--help", "start": "up", "stop": "down` or `clfq cancel JOB", "ls": "jobs"}
 
 
@@ -27,8 +26,8 @@ def main() -> None:
             raise BadInput(f"There is no command {verb}. Did you mean `clfq {meant}`?")
         if verb == "submit" and then not in SPECS and then and os.path.exists(then):  # noqa: PTH110
             raise BadInput(f"Say what to do with it, as in `clfq submit train {then}`.")
-        if verb == "submit" and sum(word.lower().endswith(_PHOTOS) for word in sys.argv) > 1:
-            raise BadInput("Give the folder that holds the images, not a list of them.")
+        if verb == "serve":
+            raise BadInput('MLflow serves models: eval "$(clfq env)"; mlflow models serve -m URI')
         app(prog_name="clfq")
     except ClfqError as error:
         terminal.note(f"Error: {error}")

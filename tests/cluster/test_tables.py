@@ -209,3 +209,15 @@ def test_a_name_for_images_is_not_given_to_a_model_of_rows(local, model, trained
     local.run("promote", trained.id, "pictures")
     assert "takes images" in local.run("promote", model["id"], "pictures@new", expect=2).stderr
     assert len(local.client.models("pictures")) == 1
+
+
+def test_a_column_that_is_spelt_otherwise_is_named(local, model, tmp_path):
+    (tmp_path / "codes.csv").write_text(as_csv([[*r[:2], r[2][0], *r[3:]] for r in customers()]))
+    result = finished(local, local.client.predict(model["id"], tmp_path / "codes.csv")).result
+    assert result["notes"][0].startswith("Check column city: in 120 of 120 rows")
+    assert 0.5 < result["mean_confidence"] <= 1
+
+
+@pytest.mark.parametrize("slip", [["churn"], ["--target", "churn"]])
+def test_a_slip_with_the_label_points_to_its_option(local, table, slip):
+    assert "--label" in local.run("submit", "train", table, *slip, expect=2).stderr

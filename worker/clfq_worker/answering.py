@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from clfq import text
@@ -56,6 +57,7 @@ def answered(
     tally = {
         "predicted": predicted,
         "errors": unread,
+        "confidence": float(np.nansum(ours["confidence"], dtype=float)),
         "unsure": int(ours["unsure"].sum()) - unread if "unsure" in ours else 0,
     }
     return pa.Table.from_arrays([*inputs.columns, *arrays], [*names, *ours]), tally
@@ -70,9 +72,11 @@ def result(
     """`examples` are a few of the inputs that could not be read, each with its reason."""
     predicted: Counter[str] = Counter()
     totals: Counter[str] = Counter()
+    confidence = 0.0
     for tally in tallies:
         predicted.update(tally["predicted"])
         totals.update(errors=tally["errors"], unsure=tally["unsure"])
+        confidence += tally["confidence"]
     job, notes = context.job, []
     if errors := totals["errors"]:
         more = f" and {errors - 3:,} more" * (errors > 3)
@@ -82,4 +86,5 @@ def result(
     found = {"model": job.spec["model"], "classes": classes, "notes": notes}
     found |= {"counts": {"predicted": predicted.total(), "errors": errors}}
     found |= {"predicted": {name: predicted[name] for name in classes}}
+    found |= {"mean_confidence": round(confidence / max(1, predicted.total()), 6)}
     return found | ({} if job.spec["min_confidence"] is None else {"unsure": totals["unsure"]})

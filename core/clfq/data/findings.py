@@ -91,11 +91,12 @@ def coverage(classes: Sequence[str], counts: Mapping[tuple[str, str], int], noun
         notes.append(f"Trained on, but cannot be scored (none held out): {text.some(unscored)}.")
     for split in held_out:
         if lacking := [name for name in classes if absent[name] == [split] != held_out]:
-            notes.append(f"No {split} {noun}s of: {text.some(lacking)}.")
+            notes.append(f"No {split} {noun}s of these classes: {text.some(lacking)}.")
     sizes = {name: counts.get((name, "train"), 0) for name in classes}
     if sizes and max(sizes.values()) >= 10 * min(sizes.values()):
         few, many = min(sizes, key=sizes.__getitem__), max(sizes, key=sizes.__getitem__)
         notes.append(
-            f"Uneven classes: train has {sizes[many]:,} of {many}, {sizes[few]:,} of {few}."
+            f"Uneven classes: train has {sizes[many]:,} {noun}s of class {many}, and "
+            f"{sizes[few]:,} of class {few}."
         )
     return notes

@@ -16,7 +16,7 @@ def run(context: Context) -> Outcome:
     result = answering.result(context, context.model_config()["classes"], parts, unread)
     if not result["counts"]["predicted"]:
         raise BadInput(" ".join(result["notes"]))
-    result["notes"] += [*files.unseen_notes(outputs), *listing.notes]
+    result["notes"] += [*files.unseen_notes(context, outputs), *listing.notes]
     result |= {"read": listing.how, "unseen": files.unseen(outputs)}
     index = context.store.put(json.dumps([part["rows"] for part in parts]).encode())
     return Outcome(files={PREDICTIONS: index}, result=result)

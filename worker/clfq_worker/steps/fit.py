@@ -103,6 +103,6 @@ def _notes(scores: dict[str, Scores], classes: list[str], spec: dict[str, object
     rare = (val.per_class["recall"] < 0.5) & (3 * val.support < val.support.max())
     missed = text.some([classes[label] for label in np.flatnonzero(rare)])
     return [
-        f"The likeliest class is predicted, so most rows of {missed} are missed. --balance or "
-        "--recall CLASS=SHARE finds more, at a cost in accuracy."
+        f"The likeliest class is predicted, so these rare ones are mostly missed: {missed}. "
+        "--balance or --recall CLASS=SHARE finds more, at a cost in accuracy."
     ] * bool(missed)

@@ -126,6 +126,10 @@ def _rows(context: Context) -> Gathered:
     notes = [f"Could not read {text.count(failed, 'row')}, such as {text.some(unread)}."]
     return Gathered(
         **whole,
-        notes=[*notes * bool(unread), *files.unseen_notes(outputs), *files.listing(context).notes],
+        notes=[
+            *notes * bool(unread),
+            *files.unseen_notes(context, outputs),
+            *files.listing(context).notes,
+        ],
         slips=lambda picks: [Slip(f"line {lines[row]}", *rest) for row, *rest in picks],  # type: ignore[arg-type]
     )

@@ -36,13 +36,22 @@ def unseen(outputs: Sequence[Mapping[str, Any]]) -> Counter[str]:
     return sum((Counter(output["unseen"]) for output in outputs), Counter())
 
 
-def unseen_notes(outputs: Sequence[Mapping[str, Any]]) -> list[str]:
-    counts = [
-        f"{name} in {text.count(count, 'row')}" for name, count in unseen(outputs).most_common()
-    ]
-    return [
-        f"Categories that training never had were taken as rare ones: {text.some(counts, 5)}."
-    ] * bool(counts)
+def unseen_notes(context: Context, outputs: Sequence[Mapping[str, Any]]) -> list[str]:
+    """A few categories that nearly all rows miss are likelier spelt otherwise than new."""
+    rows = sum(count for _, count in listing(context).files[0].shards)
+    known = {column["name"]: column["categories"] for column in context.model_config()["columns"]}
+    notes, counts = [], []
+    for name, count in unseen(outputs).most_common():
+        if 2 * count > rows and len(known[name]) <= 20:
+            notes.append(
+                f"Check column {name}: in {count:,} of {text.count(rows, 'row')} it is none of "
+                f"training's values ({text.some(known[name], 6)}). If they are only spelt "
+                "otherwise, these predictions are wrong."
+            )
+        else:
+            counts.append(f"{name} in {text.count(count, 'row')}")
+    rest = f"Categories that training never had were taken as rare ones: {text.some(counts, 5)}."
+    return notes + [rest] * bool(counts)
 
 
 class Dataset:
