@@ -118,7 +118,7 @@ def leaderboard(trials: Sequence[Trial], most: int = 10) -> list[str]:
         )
         for trial in (*best, *active)
     ]
-    rest = [f"and {len(trials) - len(rows):,} more, which --json lists"] * (len(trials) > len(rows))
+    rest = [f"and {len(trials) - len(rows):,} more in `clfq jobs`"] * (len(trials) > len(rows))
     return [*table(("JOB", "STATE", "EPOCHS", "VAL LOSS", "VAL ACC", "OPTIONS"), rows), *rest]
 
 

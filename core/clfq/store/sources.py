@@ -176,8 +176,9 @@ def _each(work: Callable[[File], File], files: Sequence[File]) -> Iterator[File]
     for first in range(0, len(files), _ROUND):
         sample, rest = files[first : first + _SAMPLE], files[first + _SAMPLE : first + _ROUND]
         start = time.monotonic()
-        yield from list(map(work, sample))
+        timed = list(map(work, sample))
         slow = time.monotonic() > start + _SAMPLE * _SLOW_SECONDS
+        yield from timed
         with ThreadPoolExecutor(8) as pool:
             yield from (pool.map if slow else map)(work, rest)
 
