@@ -41,12 +41,16 @@ def check_predictions_path(path: Path, force: bool, preview: bool) -> None:
     from clfq.data.writers import WRITERS
 
     if path.suffix.lower() not in WRITERS:
-        raise BadInput(
-            f"{path}: predictions go in a file ending in {', '.join(WRITERS)}. "
-            "A spreadsheet opens .csv."
-        )
+        raise BadInput(f"{path}: predictions go in a file ending in {', '.join(WRITERS)}.")
     for file in (path, preview_path(path)) if preview else (path,):
         _check_free(file, False, force)
+
+
+def check_room(path: Path, rows: int) -> None:
+    from clfq.data.workbooks import check_fits
+
+    if path.suffix.lower() == ".xlsx":
+        check_fits("rows", rows)
 
 
 def fetch(
@@ -108,6 +112,7 @@ def _write_predictions(
     from clfq.data.tables import shards
     from clfq.data.writers import WRITERS
 
+    check_room(path, sum((job.result or {})["counts"].values()))
     digests = json.loads(store.read(job.files[PREDICTIONS]))
     first = shards.load(store.read(digests[0]))
 

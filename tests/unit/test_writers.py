@@ -1,12 +1,16 @@
 import csv
 import io
 import json
+from datetime import datetime
 
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from clfq import BadInput
 from clfq.data.writers import WRITERS
 from clfq_cli.terminal import printable
 
@@ -33,6 +37,27 @@ def test_every_format_keeps_any_text(cells):
     assert pq.read_table(io.BytesIO(written(".parquet", cells)))["a,b"].to_pylist() == cells
     assert [json.loads(row)["a,b"] for row in written(".jsonl", cells).splitlines()] == cells
     assert all(got in (cell, f"'{cell}") for got, cell in zip(csv_cells(cells), cells, strict=True))
+
+
+def test_csv_quotes_only_the_cells_that_need_it():
+    file, batch = io.BytesIO(), pa.record_batch({"a": ['x, "y"', "z", None], "b": [0.5, None, 2.0]})
+    WRITERS[".csv"](file, batch.schema, [batch])
+    assert file.getvalue() == b'a,b\n"x, ""y""",0.5\nz,\n,2\n'
+
+
+def test_a_workbook_has_numbers_and_dates_only_where_nothing_is_lost():
+    typed = {"-12": -12, "1.50": 1.5, "2024-02-29": datetime(2024, 2, 29)}
+    texts = ["00042", "4111111111111111", "1e5", "2023-02-29", "=1+1", "<r><t>x</t></r>", "猫"]
+    sheet = openpyxl.load_workbook(io.BytesIO(written(".xlsx", [*typed, *texts]))).active
+    header, *cells = sheet["A"]
+    assert [cell.value for cell in (header, *cells)] == ["a,b", *typed.values(), *texts]
+    assert {cell.data_type for cell in cells[len(typed) :]} == {"s"}
+    assert cells[1].number_format == "0.00"
+
+
+def test_a_workbook_cuts_no_cell_short():
+    with pytest.raises(BadInput, match="32,767 characters"):
+        written(".xlsx", ["x" * 40_000])
 
 
 def test_a_name_cannot_drive_the_terminal():

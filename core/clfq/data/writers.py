@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from pydantic_core import to_json
 
+from clfq.data.workbooks import write_xlsx
 from clfq.ml.tables.cells import as_text, strings
 
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
@@ -42,18 +43,32 @@ def write_csv(file: BinaryIO, schema: pa.Schema, batches: Batches, header: bool 
         file.write(line.getvalue().encode())
     for batch in batches:
         safe = pa.RecordBatch.from_arrays(list(map(as_cells, batch.columns)), schema.names)
-        # Arrow quotes all text or none, and unquoted text is kinder to cut, sort and awk.
         try:
-            file.write(_csv(safe, "none"))
+            file.write(_unquoted(safe))
         except pa.ArrowInvalid:
-            file.write(_csv(safe, "needed"))
+            file.write(_quoted_where_needed(safe))
 
 
-def _csv(batch: pa.RecordBatch, quoting: str) -> pa.Buffer:
+def _unquoted(batch: pa.RecordBatch) -> pa.Buffer:
     written = pa.BufferOutputStream()
-    options = pyarrow.csv.WriteOptions(include_header=False, quoting_style=quoting)
+    options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none")
     pyarrow.csv.write_csv(batch, written, options)
     return written.getvalue()
+
+
+def _quoted_where_needed(batch: pa.RecordBatch) -> pa.Buffer:
+    """Arrow quotes all text or none, and unquoted text is kinder to cut, sort and awk."""
+
+    def cells(column: pa.Array) -> pa.Array:
+        plain = column.cast(pa.string())
+        if not pa.types.is_string(column.type):
+            return plain
+        quoted = pc.binary_join_element_wise('"', pc.replace_substring(plain, '"', '""'), '"', "")
+        return pc.if_else(pc.match_substring_regex(plain, '[",\r\n]'), quoted, plain)
+
+    rows = pc.binary_join_element_wise(*map(cells, batch.columns), ",", null_handling="replace")
+    lines = pa.ListArray.from_arrays([0, len(rows)], pc.binary_join_element_wise(rows, "", "\n"))
+    return pc.binary_join(lines, "")[0].as_buffer()
 
 
 def write_jsonl(file: BinaryIO, schema: pa.Schema, batches: Batches) -> None:
@@ -77,4 +92,5 @@ WRITERS: dict[str, Callable[[BinaryIO, pa.Schema, Batches], None]] = {
     ".csv": write_csv,
     ".jsonl": write_jsonl,
     ".parquet": write_parquet,
+    ".xlsx": write_xlsx,
 }

@@ -1,0 +1,86 @@
+"""A table of results as an Excel workbook, in which no cell is ever a formula."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime
+from functools import cache
+from tempfile import TemporaryDirectory
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+
+from clfq.errors import BadInput
+from clfq.ml.tables.cells import as_text
+
+_MOST = {"rows": 2**20 - 1, "columns": 2**14, "characters in a cell": 2**15 - 1}
+# Only what Excel can show as it was written, so not 00042, a long id or a date before 1901.
+_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,10}|(?=.{3,16}$)-?(0|[1-9][0-9]{0,10})\.[0-9]+")
+_DATE = re.compile(r"(19[0-9][1-9]|19[1-9]0|2[0-9]{3})-[0-9]{2}-[0-9]{2}( [0-9]{2}(:[0-9]{2}){2})?")
+
+
+def check_fits(what: str, count: int) -> None:
+    if count > _MOST[what]:
+        raise BadInput(
+            f"A workbook holds at most {_MOST[what]:,} {what}. Write .csv or .parquet instead."
+        )
+
+
+def write_xlsx(file: BinaryIO, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
+    from xlsxwriter import Workbook
+
+    check_fits("columns", len(schema))
+    options = {"constant_memory": True, "nan_inf_to_errors": True, "use_zip64": True}
+    with TemporaryDirectory() as scratch, Workbook(file, options | {"tmpdir": scratch}) as book:
+        sheet = _Sheet(book, schema.names)
+        for batch in batches:
+            for start in range(0, len(batch), 4096):
+                sheet.add(zip(*map(_values, batch.slice(start, 4096).columns), strict=True))
+
+
+def _values(column: pa.Array) -> list[Any]:
+    kept = pa.types.is_float64(column.type) or pa.types.is_boolean(column.type)
+    return list((column if kept else as_text(pa.chunked_array([column]))).to_pylist())
+
+
+class _Sheet:
+    def __init__(self, book: Any, names: list[str]) -> None:
+        self._sheet, self._row = book.add_worksheet("predictions"), 0
+        self._style = cache(lambda pattern: book.add_format({"num_format": pattern}))
+        self._sheet.freeze_panes(1, 0)
+        self._sheet.set_row(0, None, book.add_format({"bold": True}))
+        for place, name in enumerate(names):
+            self._sheet.set_column(place, place, min(max(len(name) + 2, 12), 40))
+            self._text(place, name)
+
+    def add(self, rows: Iterable[Iterable[Any]]) -> None:
+        for row in rows:
+            self._row += 1
+            check_fits("rows", self._row)
+            for place, value in enumerate(row):
+                if isinstance(value, bool | float):
+                    self._sheet.write(self._row, place, value)
+                elif value:
+                    self._as_typed(place, value)
+
+    def _as_typed(self, place: int, cell: str) -> None:
+        if _NUMBER.fullmatch(cell):
+            decimals = len(cell.partition(".")[2])
+            style = self._style(f"0.{'0' * decimals}") if decimals else None
+            self._sheet.write_number(self._row, place, float(cell), style)
+            return
+        if found := _DATE.fullmatch(cell):
+            with suppress(ValueError):
+                style = self._style("yyyy-mm-dd" + " hh:mm:ss" * bool(found[2]))
+                self._sheet.write_datetime(self._row, place, datetime.fromisoformat(cell), style)
+                if found[2] and self._row == 1:  # too narrow a column shows ####
+                    self._sheet.set_column(place, place, 20)
+                return
+        self._text(place, cell)
+
+    def _text(self, place: int, cell: str) -> None:
+        check_fits("characters in a cell", len(cell))
+        if cell.startswith("<r>"):  # which XlsxWriter would pass on as XML
+            self._sheet.write_rich_string(self._row, place, cell[0], cell[1], cell[2:])
+        else:
+            self._sheet.write_string(self._row, place, cell)
