@@ -135,7 +135,7 @@ def _results(job: Job) -> list[tuple[str, str]]:
     if unsure := result.get("unsure"):
         counts.insert(1, f"{unsure:,} of them unsure")
     facts = [("Table", result["read"])] if "read" in result else []
-    facts.append((f"{job.noun.title()}s", ", ".join(counts) or "none"))
+    facts.append((f"{job.noun.title()}s", ", ".join(counts) or "none that the output lacks"))
     if "resizing" in result:
         facts.append(("Resized", result["resizing"]))
     if kinds := Counter(
@@ -207,9 +207,7 @@ def _next(job: Job, linked: bool, delivered: bool) -> list[str]:
         fetch = f"clfq fetch {job.id}  (the report, dataset.html, and manifest.csv)"
         return [fetch, f"clfq submit train job:{job.id}"]
     if job.kind == "predict":
-        return [f"clfq fetch {job.id} -o FILE  (writes them as .csv, .parquet or .jsonl)"] * (
-            not delivered
-        )
+        return [f"clfq fetch {job.id} -o FILE  (.csv, .xlsx, .parquet or .jsonl)"] * (not delivered)
     if job.kind == "evaluate":
         return [f"clfq fetch {job.id}  (the report, report.html)"]
     if (job.result or {}).get("stopped"):

@@ -9,11 +9,11 @@ import typer
 from typer.core import TyperCommand
 
 from clfq.errors import BadInput
+from clfq.specs.base import SYNONYMS, flag
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _BOUNDS = re.compile(r" +\[\S*x[<>]=\S*\]$")  # a refusal gives them, where they matter
-_FOR_LABEL = ("--target", "--column", "--class", "--y", "-y")
 _HEADINGS = ("Arguments", "Options", "Data", "Images", "Augmentation", "Tables", "The queue")
 
 
@@ -36,8 +36,14 @@ class _Command(TyperCommand):
                 raise BadInput(
                     f"DATA is one file, or the one folder above all the images. {hint}."
                 ) from None
-            if "label" in options and getattr(error, "option_name", "") in _FOR_LABEL:
-                raise BadInput("The column to learn is given with --label.") from None
+            if "output" in options and "Missing argument 'DATA'" in error.format_message():
+                raise BadInput(
+                    "Give the model and then the data, as in `clfq submit predict 2 new-photos/`. "
+                    "The model is a train job's number (`clfq jobs`), or NAME@ALIAS."
+                ) from None
+            theirs = getattr(error, "option_name", "")
+            if (ours := SYNONYMS.get(theirs.lstrip("-").replace("-", "_"))) and ours in options:
+                raise BadInput(f"There is no option {theirs}. Did you mean {flag(ours)}?") from None
             raise
 
     def format_options(self, ctx: Any, formatter: Any) -> None:

@@ -96,7 +96,9 @@ def predict(
     data: Data,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="A .csv, .parquet or .jsonl file."),
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="A .csv, .xlsx, .parquet or .jsonl file."
+        ),
     ] = None,
     force: Force = False,
     detach: Detach = False,

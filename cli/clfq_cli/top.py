@@ -1,10 +1,14 @@
 """`clfq top`: the cluster at a glance, live."""
 
+import os
 import shutil
 import sys
-import time
+import termios
+import tty
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from select import select
 
 from clfq import text
 from clfq.client import Client
@@ -67,24 +71,36 @@ def _screen(now: Overview, height: int) -> list[str]:
     return lines + _cut(active, max(3, height - len(lines)))
 
 
+@contextmanager
+def _keys() -> Iterator[Callable[[float], bytes]]:
+    """A function that waits some seconds for a key."""
+    before = termios.tcgetattr(0)
+    tty.setcbreak(0)
+    try:
+        yield lambda seconds: os.read(0, 1) if select([0], [], [], seconds)[0] else b""
+    finally:
+        termios.tcsetattr(0, termios.TCSAFLUSH, before)
+
+
 @app.command()
 def top(as_json: Json = False) -> None:
-    """Watch the queues, the workers and the running jobs, until Ctrl-C. Piped, it prints once."""
+    """Watch the queues, workers and running jobs, until you press q. Piped, it prints once."""
     client = Client()
     now = client.overview()
-    if as_json or not (sys.stdout.isatty() and terminal.is_live):
+    if as_json or not all(map(os.isatty, range(3))):
         return say_json(now) if as_json else say(*_screen(now, sys.maxsize))
-    with suppress(KeyboardInterrupt):
+    with suppress(KeyboardInterrupt), _keys() as key:
         while True:
             try:
                 terminal.board(
                     [
                         *_screen(Client().overview(), shutil.get_terminal_size().lines - 3),
                         "",
-                        "Ctrl-C quits.",
+                        "q quits.",
                     ]
                 )
             except Unreachable as outage:
                 terminal.board([str(outage)])
-            time.sleep(1)
+            if key(1) in (b"q", b"Q"):
+                break
     return None

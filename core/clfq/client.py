@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from clfq import specs, text, values
 from clfq.cluster.join import Cluster, configured_url, reaching
-from clfq.errors import BadInput, ClfqError, Unreachable
+from clfq.errors import BadInput, ClfqError, Stopped, Unreachable
 from clfq.files import write_private
 from clfq.jobs.ledger import Line
 from clfq.jobs.record import MOVES, PREVIEW, Job
@@ -132,6 +132,7 @@ class Client:
             outputs.check_predictions_path(Path(output), force, spec.preview)
         draft = Submission(spec, self.settings, self._join_or_start, self._reporter, output).draft()
         if output is not None:
+            outputs.check_room(Path(output), sum(shard.size for shard in draft.shards))
             outputs.Deliveries(self.settings).expect(draft.uid, Path(output), force)
         return self.status(self.cluster.ledger.submit(draft))
 
@@ -247,10 +248,15 @@ class Client:
         while True:
             try:
                 return call()
-            except Unreachable:
+            except Unreachable as outage:
                 if time.monotonic() > deadline:
                     raise
-                self._reporter.progress("Waiting for Redis to come back", 0, 0, "")
+                awaited = (
+                    "`clfq up`, as the stack is stopped"
+                    if isinstance(outage, Stopped)
+                    else "Redis to come back"
+                )
+                self._reporter.progress(f"Waiting for {awaited}", 0, 0, "")
                 time.sleep(0.5)
                 vars(self).pop("cluster", None)  # check again whose server that is
 

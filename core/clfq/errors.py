@@ -11,5 +11,9 @@ class Unreachable(ClfqError):
     exit_code = 3
 
 
+class Stopped(Unreachable):
+    """The local stack is not running."""
+
+
 class OutOfReach(BadInput):
     """This machine cannot read the data, though another might."""

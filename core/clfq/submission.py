@@ -169,7 +169,7 @@ class Submission:
                 raise BadInput(f"{what} a validation set, but --split gives none.")
         for name in self._tried("model") if self._noun == "image" else ():
             if name not in ("auto", *OWN_MODELS):
-                weights.full_name(name, self._settings)
+                weights.full_name(name, self._settings, self._reporter)
         self._own_weights = weights.read_file(spec) if spec.weights else None
 
     def _tried(self, option: str) -> list[str]:
@@ -234,7 +234,8 @@ class Submission:
         gpu = spec.device != "cpu" and any(worker.gpu for worker in self._cluster.roster.workers())
         for model in self._tried("model"):
             if model not in ("auto", *OWN_MODELS):
-                weights.offer(store, weights.full_name(model, self._settings), self._reporter)
+                name = weights.full_name(model, self._settings, self._reporter)
+                weights.offer(store, name, self._reporter)
             for effort in self._tried("effort") if model == "auto" and not tiny else ():
                 weights.offer(store, auto.backbone(effort, gpu).model, self._reporter)
         return {}

@@ -14,11 +14,12 @@ from clfq.store.blobs import Store
 _NAMES = "models.json"
 
 
-def full_name(name: str, settings: Settings) -> str:
+def full_name(name: str, settings: Settings, reporter: Reporter) -> str:
     """A model's name with its weights' tag. Asking timm takes seconds, so the answer is kept."""
     memory = settings.home / _NAMES
     if memory.exists() and (found := json.loads(memory.read_text()).get(name)):
         return str(found)
+    reporter.progress(f"Looking for the model {name}", 0, 0, "")
     from clfq.ml.images import backbones
 
     remember_names(settings)

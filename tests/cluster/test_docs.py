@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
+
 from support.machines import CLFQ
 from support.pictures import class_folders
 from support.tables import as_csv, customers, read_csv
@@ -36,7 +38,8 @@ def test_the_readmes_commands_run(machine, tmp_path):
     environ["PATH"] = f"{Path(CLFQ).parent}:{environ['PATH']}"
     script = f"{first} --epochs 1\n{commands}"
     subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=environ, check=True, timeout=300)
-    assert [len(read_csv(tmp_path / name)) for name in ("labels.csv", "churn.csv")] == [24, 9]
+    assert len(read_csv(tmp_path / "labels.csv")) == 24
+    assert len(pd.read_excel(tmp_path / "churn.xlsx", engine="calamine")) == 9
     assert (tmp_path / "job-2/report.html").exists()
 
 

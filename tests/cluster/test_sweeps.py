@@ -57,6 +57,11 @@ def test_a_sweep_its_promoted_model_and_an_evaluation_agree(local, sweep, photos
     agree(local, sweep, photos, "colours@prod", tmp_path)
 
 
+def test_a_sweeps_report_lists_its_trials(local, sweep, tmp_path):
+    report = (local.client.fetch(sweep["id"], tmp_path / "model") / "report.html").read_text()
+    assert f"7 trials, job {sweep['result']['best_trial']}." in report and "5e-07" in report
+
+
 def test_weak_trials_stop_and_only_the_winner_is_scored_on_test(local, sweep):
     result = sweep["result"]
     trials = [local.client.status(trial["id"]) for trial in result["trials"]]

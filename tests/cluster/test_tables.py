@@ -14,6 +14,8 @@ import pytest
 
 import clfq
 from clfq.data.tables import grids
+from clfq.ml.bundle import read_folder
+from clfq.ml.classifier import Classifier
 from support.tables import HEADER, as_csv, customers, read_csv
 
 
@@ -46,7 +48,7 @@ def test_training_gives_scores_reports_and_a_manifest(local, model, tmp_path):
     folder = local.client.fetch(model["id"], tmp_path / "model")
     report = (folder / "report.html").read_text()
     assert report.index("balance") < report.index("visits") < report.index(">id<")  # by importance
-    assert "zürich" in (folder / "dataset.html").read_text()
+    assert "Zürich" in (folder / "dataset.html").read_text()
     manifest = read_csv(folder / "manifest.csv")
     assert [(row["row"], row["label"]) for row in manifest] == [
         (str(n), row[-1]) for n, row in enumerate(customers(400), 1)
@@ -216,6 +218,31 @@ def test_a_column_that_is_spelt_otherwise_is_named(local, model, tmp_path):
     result = finished(local, local.client.predict(model["id"], tmp_path / "codes.csv")).result
     assert result["notes"][0].startswith("Check column city: in 120 of 120 rows")
     assert 0.5 < result["mean_confidence"] <= 1
+
+    rows = [{"joined": None, "city": city, "balance": 1, "visits": 1} for city in ("Z", "Zürich")]
+    with pytest.warns(UserWarning, match="Check column city"):
+        local.client.load_model(model["id"]).predict(rows[0])
+    served = Classifier(read_folder(local.client.fetch(model["id"], tmp_path / "m")), served=True)
+    first, second = served.predict(rows)["warning"]
+    assert first.startswith("city is none of training's values") and second is None
+
+
+def test_a_workbook_of_predictions_has_what_the_csv_has(local, model, table, tmp_path):
+    job = finished(local, local.client.predict(model["id"], table, tmp_path / "out.xlsx"))
+    expected = pd.read_csv(local.client.fetch(job, tmp_path / "out.csv"), parse_dates=["joined"])
+    pd.testing.assert_frame_equal(pd.read_excel(tmp_path / "out.xlsx", engine="calamine"), expected)
+
+
+def test_evaluation_tells_namesakes_apart_and_shows_its_mistakes_cells(local, tmp_path):
+    rows = [[*row[1:], f"Ann {n}"] for n, row in enumerate(customers())]
+    (tmp_path / "a.csv").write_text(as_csv(rows, header := [*HEADER[1:], "name"]))
+    job = finished(local, local.client.train(tmp_path / "a.csv", model="gbdt", split="1/0/0"))
+    others = [[*row[:4], "yes" if row[4] == "no" else "no", f"<b>o {row[5]}"] for row in rows[:9]]
+    (tmp_path / "b.csv").write_text(as_csv(rows[:5] + others, header))
+    scored = finished(local, local.client.evaluate(job, tmp_path / "b.csv"))
+    assert scored.result["counts"] == {"scored": 9, "trained_on": 5, "skipped": 0}
+    report = (local.client.fetch(scored, tmp_path / "report") / "report.html").read_text()
+    assert "&lt;b&gt;o Ann 0" in report and f"<bdi>{rows[0][2]}</bdi>" in report
 
 
 @pytest.mark.parametrize("slip", [["churn"], ["--target", "churn"]])

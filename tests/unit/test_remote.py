@@ -11,6 +11,7 @@ import pytest
 from clfq import BadInput
 from clfq.errors import Unreachable
 from clfq.store.remote import Remote
+from clfq.store.sources import Bucket
 
 
 class Canned(BaseHTTPRequestHandler):
@@ -53,6 +54,12 @@ def test_a_fault_of_the_store_is_named_and_not_taken_for_a_lost_object(server, s
     server.answer = status, refusal(code)
     with pytest.raises(Unreachable, match=f"{code}: why"):
         list(Remote("s3://bucket").get("a"))
+
+
+def test_data_in_a_bucket_that_is_gone_is_missing_rather_than_waited_for(server):
+    server.answer = 404, refusal("NoSuchBucket")
+    with pytest.raises(FileNotFoundError, match="bucket does not exist"):
+        Bucket("s3://bucket").read("s3://bucket/a.jpg", None)
 
 
 def test_only_a_read_can_find_an_object_missing(server):

@@ -253,7 +253,7 @@ def test_at_prediction_a_column_may_be_new_in_its_values_but_not_absent(read):
     found = model.predicting(
         "extra,Visits,balance,CITY,joined\nx,?,12.5,Oslo,2024-01-31\nx,2,lots,Zürich,2024-02-01\n"
     )
-    assert found.unseen == {"city": 1}
+    assert {name: new.tolist() for name, new in found.unseen.items()} == {"city": [True, False]}
     assert found.errors == {1: "balance is lots, which is not a number"}
     assert "needs the column city" in refusal(model.predicting, CLEAN.replace("city", "town"))
 
@@ -299,6 +299,10 @@ def test_a_dry_run_gives_the_split_that_a_worker_will(read):
         "data": "#1/a.xlsx",
         "sheet": "New rows",
     }
+
+
+def test_a_sheet_is_not_named_twice():
+    assert "leave --sheet out" in refusal(TrainSpec.parse, data="a.xlsx#old", sheet="new")
 
 
 def test_a_held_out_file_needs_the_features_but_not_the_ids(read, tmp_path):
@@ -382,6 +386,15 @@ def test_a_split_column_is_kept_and_copies_across_it_are_not_scored(read):
     found = read(as_csv(rows, [*HEADER, "split"]))
     assert sorted(found.rows.members("test")) == list(range(90, 120))
     assert "same features as a row in train" in found.notes
+
+
+def test_a_held_out_row_with_another_name_is_another_case(read, tmp_path):
+    named, val = [[*row, f"Ann {n}"] for n, row in enumerate(ROWS)], tmp_path / "val.csv"
+    train = as_csv(named, header := [*HEADER, "name"])
+    val.write_text(as_csv([named[0], [*ROWS[1], "Bo Li"]], header))
+    assert read(train, val_data=val).rows.members("val").tolist() == [121]
+    val.write_text(as_csv([ROWS[0], customers(1, seed=1)[0]]))
+    assert read(train, val_data=val).rows.members("val").tolist() == [121]
 
 
 def test_a_column_that_gives_the_label_away_is_told_from_a_useful_one():

@@ -73,6 +73,7 @@ def conclude(
         evidence=evidence,
         curves=at.curves,
         best_epoch=at.best_epoch,
+        trials=dataset.get("trials", ()),
     )
     made = trained.bundle | report.files() | {RECIPE: _recipe(context, trained.options)}
     if job.sweep:

@@ -8,6 +8,7 @@ from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -97,6 +98,16 @@ def _bypass_proxy(url: str) -> dict[str, str]:
     return bypass
 
 
+def _login() -> str | None:
+    """USER:PASSWORD for a team's MLflow, from where MLflow's own client takes them."""
+    from configparser import ConfigParser
+
+    (saved := ConfigParser()).read(Path("~/.mlflow/credentials").expanduser())
+    names = ("MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD")
+    found = [os.environ.get(name) or saved.get("mlflow", name, fallback="") for name in names]
+    return ":".join(found) if all(found) else None
+
+
 class Cluster:
     """The cluster named by CLFQ_URL, else by `clfq connect`, else this machine's own stack."""
 
@@ -159,9 +170,8 @@ class Cluster:
 
     def mlflow_headers(self) -> dict[str, str]:
         environ = ChainMap(self.mlflow_environ(), os.environ)
-        user, password = (environ.get(f"MLFLOW_TRACKING_{x}") for x in ("USERNAME", "PASSWORD"))
-        if user and password and not self.info.gated:
-            basic = base64.b64encode(f"{user}:{password}".encode()).decode()
+        if not self.info.gated and (login := _login()):
+            basic = base64.b64encode(login.encode()).decode()
             return {"Authorization": f"Basic {basic}"}
         token = environ.get("MLFLOW_TRACKING_TOKEN")
         return {"Authorization": f"Bearer {token}"} if token else {}

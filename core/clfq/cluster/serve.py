@@ -4,6 +4,7 @@ import fcntl
 import os
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from importlib.metadata import version
 
@@ -78,6 +79,7 @@ def serve(settings: Settings, *, log_to_files: bool) -> None:
     servers = [service(home, settings) for theirs, service in ours if theirs is None]
     available = slots(gpus(), Slot(allow=config.allow, local=True, parent=os.getpid()))
     workers: list[Service] = []
+    leaving = ThreadPoolExecutor()
     own = {"keeper": os.getpid()}
 
     def record() -> None:
@@ -95,7 +97,8 @@ def serve(settings: Settings, *, log_to_files: bool) -> None:
         with suppress(OSError, ValueError):  # somebody may be editing them
             config = home.config() if home.exists() else config
         count = len(available) if config.workers is None else config.workers
-        keeper.end([worker.pid for worker in workers[count:]])
+        if workers[count:]:  # a busy one takes a while, in which the others still need keeping
+            leaving.submit(keeper.end, [worker.pid for worker in workers[count:]])
         del workers[count:]
         for number in range(len(workers), count):
             command = available[number % len(available)].command()
@@ -114,6 +117,7 @@ def serve(settings: Settings, *, log_to_files: bool) -> None:
             keeper.keep(wanted, stopping, record)
         finally:
             keeper.end([worker.pid for worker in workers])  # they need the servers to hand back
+            leaving.shutdown()
             keeper.end([server.pid for server in servers])
 
 

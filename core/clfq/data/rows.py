@@ -133,6 +133,7 @@ class Rows:
     labels: Numbers
     identities: Hashes  # equal for rows whose features are
     contents: Hashes  # the same, but telling natural repeats apart
+    cases: Hashes  # the identities, but telling apart rows whose free text differs
     groups: Numbers  # in a seeded order
     splits: Numbers  # OPEN where there is an error
     errors: NDArray[np.object_]
@@ -161,18 +162,23 @@ def divide(
     given, errors = (
         np.concatenate([getattr(f, name) for f in files]) for name in ("given", "errors")
     )
-    by_file = [features.fingerprints(columns, f.sheet, matched(columns, f.sheet)) for f in files]
+    sheets = [(file.sheet, matched(columns, file.sheet)) for file in files]
+    by_file = [features.fingerprints(columns, *sheet) for sheet in sheets]
     cells = list(map(np.concatenate, zip(*by_file, strict=True)))
     identities = contents = mixed(*cells)
+    parts = np.split(identities, np.cumsum([file.sheet.rows for file in files[:-1]], dtype=int))
+    cases = np.concatenate(
+        [features.cases(columns, *sheet, part) for sheet, part in zip(sheets, parts, strict=True)]
+    )
     if natural := features.repeats_are_natural(
         [column[(errors == "") & (given <= 0)] for column in cells]
     ):
         contents = mixed(identities, labels, _occurrences(mixed(identities, labels)))
     for number, name in () if natural else enumerate(SPLITS[:2]):
-        sources = contents[(errors == "") & (given.clip(0) == number)]
-        errors[(errors == "") & (given > number) & np.isin(contents, sources)] = (
-            f"the same features as a row in {name}"
-        )
+        held_out = np.flatnonzero((errors == "") & (given > number))
+        sources = (errors == "") & (given.clip(0) == number)
+        copied = np.isin(cases[held_out], [identities[sources], cases[sources]])
+        errors[held_out[copied]] = f"the same features as a row in {name}"
 
     usable = errors == ""
     before = np.full(len(labels), OPEN)
@@ -189,7 +195,7 @@ def divide(
     for members, reason in list(parted(numbered, splits)):
         errors[members], splits[members] = reason, OPEN
     kept = int(np.sum((before != OPEN) & (errors == "") & (splits != UNUSED))) if earlier else None
-    return Rows(labels, identities, contents, groups, splits, errors, natural, kept)
+    return Rows(labels, identities, contents, cases, groups, splits, errors, natural, kept)
 
 
 def matched(columns: Sequence[Column], sheet: Sheet) -> dict[str, str]:

@@ -4,12 +4,14 @@ import base64
 import binascii
 import io
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from . import BadInput, answers
 from .bundle import Predictions, read_config, read_folder
@@ -64,11 +66,27 @@ class Classifier:
         columns = answers.columns(
             self.classes, self._bundle.calibration, *found[:2], top_k, min_confidence
         )
+        if found.unseen and self._served:
+            columns["warning"] = self._warnings(found)
+        elif found.unseen:
+            from .tables.features import unseen_notes
+
+            notes = unseen_notes(self._bundle.columns, found.unseen_counts(), len(found.errors))
+            warnings.warn(" ".join(notes), stacklevel=2)
         indexed = isinstance(inputs, pd.DataFrame | pd.Series) and not self._served
         frame = pd.DataFrame(columns, index=inputs.index if indexed else None)
         return (
             frame.astype(object).where(frame.notna(), None) if self._served else frame
         )  # for JSON
+
+    def _warnings(self, found: Predictions) -> NDArray[np.object_]:
+        """For each row, since a caller over HTTP sees nothing else."""
+        said = np.full(len(found.errors), "", object)
+        for column in (c for c in self._bundle.columns if c.name in found.unseen):
+            said[found.unseen[column.name]] += (
+                f"{column.name} is none of training's values ({column.listed()}). "
+            )
+        return np.array([words.strip() or None for words in said], object)
 
     def _rows(self, frame: pd.DataFrame) -> Predictions:
         import pyarrow as pa

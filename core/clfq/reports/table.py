@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from clfq import text
 from clfq.ml.tables.columns import Column
 from clfq.ml.tables.names import FEATURES
 from clfq.reports.page import class_rows, render
@@ -22,8 +21,7 @@ class ColumnFacts(NamedTuple):
 
 def _values(column: Column) -> str:
     if column.kind == "category":
-        shown = text.some([name[:24] for name in column.categories], 4)
-        return f"{len(column.categories):,}: {shown}"
+        return column.listed()
     if column.kind == "date":
         first, last = (
             datetime(1970, 1, 1) + timedelta(seconds=s) for s in (column.low, column.high)
@@ -46,6 +44,12 @@ def column_facts(columns: Sequence[Column], importance: Mapping[str, float]) -> 
         for c in columns
     ]
     return sorted(facts, key=lambda column: -importance.get(column.name, -1))
+
+
+def telling(columns: Sequence[Column | ColumnFacts]) -> list[str]:
+    """The columns to show of a row: one that names it, and the first few features."""
+    named = [column.name for column in columns if column.kind in ("id", "text")]
+    return [*named[:1], *[column.name for column in columns if column.kind in FEATURES][:5]]
 
 
 def dataset_report(

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from markupsafe import Markup
@@ -19,6 +19,10 @@ from clfq.reports.table import ColumnFacts
 REPORT = "report.html"
 _TABLE_ROWS = 25  # the other classes are behind a click
 
+Pick = tuple[
+    int, str, str, float
+]  # where an input is, its label, its prediction and the confidence
+
 
 class Slip(NamedTuple):
     """An input whose label and prediction differ."""
@@ -29,6 +33,7 @@ class Slip(NamedTuple):
     confidence: float | None
     pixels: NDArray[np.uint8] | None = None
     heat: NDArray[np.float32] | None = None
+    cells: Mapping[str, str] = {}  # of a row, whose name is its line
 
     @property
     def uris(self) -> list[str]:
@@ -49,6 +54,7 @@ class Evidence(NamedTuple):
     mistakes: Sequence[Slip]
     doubted: Sequence[Slip] = ()
     columns: Sequence[ColumnFacts] = ()
+    file: str = ""  # that the mistaken rows are in
 
 
 def per_class(scores: Scores, classes: Sequence[str]) -> dict[str, dict[str, float | None]]:
@@ -89,6 +95,7 @@ class Report:
     evidence: Evidence
     curves: Sequence[Mapping[str, float]] = ()
     best_epoch: int = 0
+    trials: Sequence[Mapping[str, Any]] = ()  # of a sweep, the best first
 
     def files(self) -> dict[str, bytes]:
         drawn = {

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -30,6 +30,17 @@ FOR_TREES = ("leaves", "min_leaf")
 FOR_NETWORKS = ("batch_size", "optimizer", "schedule", "weight_decay", "label_smoothing")
 FOR_ROWS = ("ignore", "decimal", "dates", *FOR_TREES)
 QUEUEING = ("experiment", "priority", "after", "queue", "timeout", "device")
+WORKBOOKS = "xls[xm]?|ods"  # their extensions
+# What other tools call our options.
+SYNONYMS = {
+    **dict.fromkeys(("target", "column", "class", "y"), "label"),
+    **dict.fromkeys(("image_size", "img_size", "imgsz"), "size"),
+    **dict.fromkeys(("arch", "backbone"), "model"),
+    **dict.fromkeys(("drop", "exclude"), "ignore"),
+    "learning_rate": "lr",
+    "threshold": "min_confidence",
+    "num_leaves": "leaves",
+}
 
 JobId = Annotated[int, BeforeValidator(values.job_id)]
 Name = Annotated[str, BeforeValidator(values.as_text), Field(min_length=1)]
@@ -46,9 +57,15 @@ def flag(option: str) -> str:
     return "--try" if option == "tries" else f"--{option.replace('_', '-')}"
 
 
+def meant(option: str, known: Collection[str]) -> str | None:
+    if (ours := SYNONYMS.get(option)) in known:
+        return ours
+    return next(iter(difflib.get_close_matches(option, known, n=1)), None)
+
+
 def _with_sheet(data: str) -> dict[str, str]:
     """A workbook may name one of its sheets, as FILE#SHEET."""
-    named = re.fullmatch(r"(?P<data>.+\.(xls[xm]?|ods))#(?P<sheet>.+)", data, re.IGNORECASE)
+    named = re.fullmatch(rf"(?P<data>.+\.({WORKBOOKS}))#(?P<sheet>.+)", data, re.IGNORECASE)
     return named.groupdict() if named else {"data": data}
 
 
@@ -108,7 +125,10 @@ class Spec(BaseModel):
     @classmethod
     def parse(cls, /, **options: Any) -> Self:
         """Validate the options that are not None, and word any refusal for a user."""
-        options |= _with_sheet(data) if isinstance(data := options.get("data"), str) else {}
+        named = _with_sheet(data) if isinstance(data := options.get("data"), str) else {}
+        if "sheet" in named and options.get("sheet"):
+            raise BadInput(f"{data} names its sheet already, so leave --sheet out.")
+        options |= named
         try:
             return cls(**{name: value for name, value in options.items() if value is not None})
         except ValidationError as refusal:
@@ -133,8 +153,7 @@ class Spec(BaseModel):
     def _explain(cls, error: Any) -> str:
         name = error["loc"][0]
         if error["type"] == "extra_forbidden":
-            close = difflib.get_close_matches(name, cls.model_fields, n=1)
-            hint = f" Did you mean {close[0]}?" if close else ""
+            hint = f" Did you mean {close}?" if (close := meant(name, cls.model_fields)) else ""
             return f"{cls.kind} has no option {name}.{hint}"
         reason = (
             error["msg"]
@@ -143,6 +162,8 @@ class Spec(BaseModel):
             .replace("String should", "it should")
             .partition(", unable to")[0]
         )
+        if error["type"] == "less_than_equal" and error["ctx"]["le"] == 1:
+            reason = "give a share, such as 0.8 for 80%"
         if name == "layers":
             place = [f"number {p + 1}" if isinstance(p, int) else p for p in error["loc"][1:]]
             return f"The recipe's {', '.join(['layers', *place])}: {reason}."

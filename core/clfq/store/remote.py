@@ -26,6 +26,10 @@ _NO_STORE = re.compile("NoSuchBucket|ENDPOINT_NOT_FOUND")  # a 404 that is not a
 _ODD_KEY = re.compile(r'invalid path: [^"]*(".*?")', re.DOTALL)
 
 
+class NoStore(Unreachable):
+    """The server answers, but has no such bucket or artifact proxy."""
+
+
 class Remote:
     """Raises FileNotFoundError for a missing object, and Unreachable for any other failure."""
 
@@ -60,7 +64,8 @@ class Remote:
                     f"{self._url} cannot be listed, since the name {odd[1]} has an empty part, "
                     "a part of only dots, or a control character. Rename or delete that object."
                 ) from error
-            raise Unreachable(f"{self._url} cannot be used: {_reason(said)}") from error
+            failure = NoStore if _NO_STORE.search(said) else Unreachable
+            raise failure(f"{self._url} cannot be used: {_reason(said)}") from error
 
     def put(self, name: str, data: bytes) -> None:
         with self._reaching():

@@ -18,7 +18,7 @@ from clfq.data.tables import is_table
 from clfq.errors import BadInput
 from clfq.files import replacing
 from clfq.reporter import Reporter
-from clfq.store.remote import Remote
+from clfq.store.remote import NoStore, Remote
 
 _IMAGE = re.compile(
     r"\.(avif|bmp|gif|hei[cf]|jfif|jp2|jpe?g|jpe|mpo|p[bgnp]m|png|tiff?|webp)$", re.I
@@ -214,4 +214,7 @@ class Bucket(Source):
         return [file if file.error else file._replace(content=file.stamp) for file in files]
 
     def read(self, location: str, content: str | None) -> bytes:
-        return b"".join(self._remote.get(location.removeprefix(f"{self.name}/"), etag=content))
+        try:
+            return b"".join(self._remote.get(location.removeprefix(f"{self.name}/"), etag=content))
+        except NoStore as error:
+            raise FileNotFoundError("its bucket does not exist") from error

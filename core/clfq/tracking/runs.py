@@ -25,6 +25,11 @@ _STATUS = {
     "failed": "FAILED",
     "cancelled": "KILLED",
 }
+_DESCRIPTION = """\
+The model's scores are `test_accuracy` and the others named `test_…` and `val_…`. \
+Those with a slash, such as `val/loss`, are curves, and show their last epoch.
+
+**Artifacts** has `report.html`, which explains the model's mistakes, and `dataset.html`."""
 
 
 def sync(mlflow: MlflowClient, cluster: Cluster, job_id: int) -> None:
@@ -112,6 +117,8 @@ def _new_run(mlflow: MlflowClient, cluster: Cluster, job: Job) -> str:
         "mlflow.user": job.user,
         "mlflow.source.name": f"clfq submit {job.kind}",
     }
+    if job.kind in ("train", "sweep") and not job.sweep:
+        tags["mlflow.note.content"] = _DESCRIPTION
     if job.sweep:
         sweep = cluster.ledger.job(job.sweep)
         tags["mlflow.parentRunId"] = sweep.run_id or _new_run(mlflow, cluster, sweep)

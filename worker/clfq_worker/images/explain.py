@@ -12,7 +12,7 @@ from clfq.ml.images.decode import decode_all
 from clfq.ml.images.fitting import Fitting
 from clfq.ml.images.heatmaps import heatmaps
 from clfq.ml.training import Trainer
-from clfq.reports.training import Evidence, Slip
+from clfq.reports.training import Evidence, Pick, Slip
 from clfq_worker import answering
 from clfq_worker.context import Context
 from clfq_worker.images import splits
@@ -63,9 +63,7 @@ def evidence(
     )
 
 
-def slips_of_files(
-    context: Context, predicted: Predicted, picks: Sequence[tuple[int, str, str, float]]
-) -> list[Slip]:
+def slips_of_files(context: Context, predicted: Predicted, picks: Sequence[Pick]) -> list[Slip]:
     bundle, picks = answering.bundle(context), picks[:_SHOWN]
     pixels = decode_all(predicted.files([pick[0] for pick in picks]), predicted.decoding).pixels
     found = [Slip(predicted.listing.samples[pick[0]].path, *pick[1:]) for pick in picks]

@@ -30,17 +30,18 @@ def run(context: Context) -> Outcome:
         ]
     lines = table[LINE].to_numpy()
     unread = [f"line {lines[row]} ({error})" for row, error in enumerate(errors) if error][:3]
-    output: dict[str, Any] = {"unseen": found.unseen, "unread": unread}
+    output: dict[str, Any] = {"unseen": found.unseen_counts(), "unread": unread}
 
     if context.job.kind == "evaluate":
         file = files.listing(context).files[0]
         label = file.parts.get("label") or names.label(list(map(vars, bundle.columns)), matched)
         labelled = rows.Labelled(file.name, sheet, {"label": label})
+        identities = features.mixed(*features.fingerprints(bundle.columns, sheet, matched))
         arrays = {
             "probabilities": found.probabilities,
             "labels": labelled.labels.numbers,
             "readable": np.array([error is None for error in errors]),
-            "contents": features.mixed(*features.fingerprints(bundle.columns, sheet, matched)),
+            "contents": features.cases(bundle.columns, sheet, matched, identities),
             "lines": lines,
         }
         digest = context.store.put(safetensors.numpy.save(arrays), cache=True)

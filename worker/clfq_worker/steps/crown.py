@@ -15,22 +15,21 @@ def run(context: Context) -> Outcome:
     store = context.store
     store.keep(store.patiently(lambda: store.catalog.pins(winner.uid)))
     spec = winner.spec | {"data": sweep.spec["data"]}
+    options = {name: winner.spec[name] for name in sweep.spec["tries"]}
+    trials.sort(key=lambda trial: trial.id != winner.id)
+    result = {k: v for k, v in (winner.result or {}).items() if k not in ("run_id", "model_uri")}
+    result |= {"best_trial": winner.id, "best_options": options}
+    result |= {"trials": [trial.model_dump() for trial in trials]}
     context.job = winner.model_copy(
-        update={"sweep": None, "checkpoint": winner.files[FINAL], "spec": spec}
+        update={"sweep": None, "checkpoint": winner.files[FINAL], "spec": spec, "result": result}
     )
     outcome = (train.run if sweep.noun == "image" else fit.run)(context)
 
-    options = {name: winner.spec[name] for name in sweep.spec["tries"]}
-    result = {k: v for k, v in (outcome.result or {}).items() if k not in ("run_id", "model_uri")}
+    result = outcome.result or {}
     result["notes"] = list(dict.fromkeys([*(sweep.result or {})["notes"], *result["notes"]]))
     if failed := [trial for trial in trials if trial.state == "failed"]:
         count = text.count(len(failed), "trial")
         result["notes"].append(f"{count} failed. Job {failed[0].id}: {failed[0].error}")
-    result |= {
-        "best_trial": winner.id,
-        "best_options": options,
-        "trials": [trial.model_dump() for trial in trials],
-    }
     params = {"best_trial": winner.id} | {f"best_{name}": value for name, value in options.items()}
     files = {
         name: digest for name, digest in (winner.files | outcome.files).items() if name != FINAL

@@ -10,19 +10,20 @@ from clfq.jobs.record import Outcome
 from clfq.ml.bundle import dump_seen
 from clfq.ml.learner import Learner
 from clfq.ml.scores import Scores
-from clfq.ml.tables.boosting import ROUNDS, Boosting
+from clfq.ml.tables.boosting import Boosting
 from clfq.ml.training import Trainer
 from clfq.reports.table import MISTAKES, column_facts
-from clfq.reports.training import Evidence, Slip
 from clfq_worker import results
 from clfq_worker.context import Context
 from clfq_worker.halving import Outrun
 from clfq_worker.resumable import Resumable
-from clfq_worker.tables.files import Dataset
+from clfq_worker.tables import files
+
+_NONE = np.zeros(0, np.uint64)
 
 
 def run(context: Context) -> Outcome:
-    spec, dataset = context.job.spec, Dataset(context)
+    spec, dataset = context.job.spec, files.Dataset(context)
     fitting, classes = dataset.fitting, dataset.manifest.classes
     validated = dataset.arrays.get("val/labels", np.zeros(0, int))
     results.check_validation(context, {classes[label] for label in np.unique(validated)})
@@ -53,7 +54,7 @@ def run(context: Context) -> Outcome:
     }
     natural = (context.job.result or {})["natural_repeats"]
     seen = {
-        s: dataset.arrays[f"{s}/contents"]
+        s: np.append(dataset.arrays[f"{s}/contents"], dataset.arrays.get(f"{s}/cases", _NONE))
         for s in ("train", "val")
         if s in fitting.splits and not natural
     }
@@ -77,23 +78,24 @@ def run(context: Context) -> Outcome:
     )
     split = trained.split or "train"
     lines, found = dataset.arrays[f"{split}/lines"], scores.get(split)
-    slips = [
-        Slip(f"line {lines[row]}", classes[found.labels[row]], classes[answer], confidence)
+    picks = [
+        (int(lines[row]), classes[found.labels[row]], classes[answer], confidence)
         for found in ([found] if found else [])
         for row, answer, confidence in found.mistakes(MISTAKES)
     ]
     columns = column_facts(bundle.columns, bundle.importance(fitting.splits[split].features))
-    return results.conclude(context, resumable, trained, Evidence(slips, [], columns))
+    file = max(dataset.manifest.files, key=lambda file: file.split == split)
+    evidence = files.evidence(context, file, picks, bundle.columns, columns)
+    return results.conclude(context, resumable, trained, evidence)
 
 
 def _title(learner: Learner, share: float, model: str) -> str:
     if not isinstance(learner, Boosting):
         return f"{model}, {text.count(learner.recipe.epochs, 'epoch')}"
-    folds = f", {learner.folds} folds" * (learner.folds > 1)
-    trees = f"gbdt, {ROUNDS} rounds an epoch{folds}"
     if share == 1:
         return "mlp, which did better than gbdt"
-    return f"{share:.0%} mlp and {1 - share:.0%} {trees}" if share else trees
+    trees = "gbdt (boosted trees)"
+    return f"a blend of {share:.0%} mlp (a network) and {1 - share:.0%} {trees}" if share else trees
 
 
 def _notes(scores: dict[str, Scores], classes: list[str], spec: dict[str, object]) -> list[str]:

@@ -58,6 +58,5 @@ def _preview(
             data_uri(decode.preview(data, predicted.decoding)[0]),
         )
         cards.append((samples[number].path, uri, classes[answer], probabilities[0, answer]))
-    return render(
-        "preview.html", name=context.job.spec["data"], total=len(samples), cards=cards
-    ).encode()
+    counts = {"total": len(samples), "readable": len(readable)}
+    return render("preview.html", name=context.job.spec["data"], cards=cards, **counts).encode()

@@ -16,14 +16,13 @@ from clfq.ml import BUNDLE_SEEN
 from clfq.ml.answers import Calibration, Floats
 from clfq.ml.bundle import read_seen
 from clfq.ml.scores import Scores
+from clfq.ml.tables.columns import Column
 from clfq.reports.table import MISTAKES
-from clfq.reports.training import Evidence, Report, Slip, per_class
+from clfq.reports.training import Evidence, Pick, Report, per_class
 from clfq_worker.context import Context
 from clfq_worker.images import explain
 from clfq_worker.images.predicted import Predicted
 from clfq_worker.tables import files
-
-Picks = list[tuple[int, str, str, float]]  # each input's number, label, prediction and confidence
 
 
 class Gathered(NamedTuple):
@@ -32,7 +31,7 @@ class Gathered(NamedTuple):
     readable: NDArray[np.bool_]
     contents: NDArray[np.uint64]
     notes: list[str]
-    slips: Callable[[Picks], list[Slip]]
+    evidence: Callable[[list[Pick]], Evidence]
 
 
 def run(context: Context) -> Outcome:
@@ -84,9 +83,7 @@ def run(context: Context) -> Outcome:
         for n, answer, p in scores.mistakes(MISTAKES)
     ]
     name, model = f"Job {job.id}: {job.spec['data']}", f"Model {job.spec['model']}"
-    report = Report(
-        name, model, job.noun, classes, scores, None, notes, Evidence(found.slips(picks))
-    )
+    report = Report(name, model, job.noun, classes, scores, None, notes, found.evidence(picks))
     counts = {
         "scored": len(kept),
         "trained_on": int(trained_on.sum()),
@@ -109,7 +106,7 @@ def _images(context: Context) -> Gathered:
         np.array([error is None for error in predicted.errors]),
         explain.hashes(predicted.contents()),
         [f"Could not use {text.count(len(unread), 'image')}: {text.some(unread)}."] * bool(unread),
-        lambda picks: explain.slips_of_files(context, predicted, picks),
+        lambda picks: Evidence(explain.slips_of_files(context, predicted, picks)),
     )
 
 
@@ -124,12 +121,12 @@ def _rows(context: Context) -> Gathered:
     lines, unread = whole.pop("lines"), [example for o in outputs for example in o["unread"]][:3]
     failed = int(np.sum(~whole["readable"]))
     notes = [f"Could not read {text.count(failed, 'row')}, such as {text.some(unread)}."]
-    return Gathered(
-        **whole,
-        notes=[
-            *notes * bool(unread),
-            *files.unseen_notes(context, outputs),
-            *files.listing(context).notes,
-        ],
-        slips=lambda picks: [Slip(f"line {lines[row]}", *rest) for row, *rest in picks],  # type: ignore[arg-type]
-    )
+    listing = files.listing(context)
+    columns = [Column(**column) for column in context.model_config()["columns"]]
+
+    def evidence(picks: list[Pick]) -> Evidence:
+        by_line = [(int(lines[pick[0]]), *pick[1:]) for pick in picks]
+        return files.evidence(context, listing.files[0], by_line, columns)
+
+    notes = [*notes * bool(unread), *files.unseen_notes(context, outputs), *listing.notes]
+    return Gathered(**whole, notes=notes, evidence=evidence)

@@ -63,6 +63,8 @@ def run(context: Context) -> Outcome:
     manifest = _manifest(labelled, divided)
     facts = {"features": matrix, "lines": manifest["line"].to_numpy()}
     facts |= {name: getattr(divided, name) for name in ("labels", "groups", "contents")}
+    if any(column.kind == "text" for column in columns):
+        facts["cases"] = divided.cases
     members = {split: found for split in SPLITS if len(found := divided.members(split))}
     arrays = {
         f"{split}/{name}": fact[found]

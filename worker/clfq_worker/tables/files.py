@@ -2,19 +2,24 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import safetensors.numpy
 
-from clfq import text
-from clfq.data.manifest import SPLITS, TableManifest
-from clfq.data.tables import shards
+from clfq.data.manifest import SPLITS, TableFile, TableManifest
+from clfq.data.rows import matched
+from clfq.data.tables import LINE, shards
 from clfq.jobs.record import DATASET, LISTING
+from clfq.ml.tables import features
 from clfq.ml.tables.boosting import Split
-from clfq.ml.tables.cells import Sheet
+from clfq.ml.tables.cells import Sheet, whole_numbers
 from clfq.ml.tables.columns import Column
 from clfq.ml.tables.fitting import Fitting
+from clfq.reports.table import ColumnFacts, telling
+from clfq.reports.training import Evidence, Pick, Slip
 from clfq_worker.context import Context
 
 
@@ -37,21 +42,29 @@ def unseen(outputs: Sequence[Mapping[str, Any]]) -> Counter[str]:
 
 
 def unseen_notes(context: Context, outputs: Sequence[Mapping[str, Any]]) -> list[str]:
-    """A few categories that nearly all rows miss are likelier spelt otherwise than new."""
-    rows = sum(count for _, count in listing(context).files[0].shards)
-    known = {column["name"]: column["categories"] for column in context.model_config()["columns"]}
-    notes, counts = [], []
-    for name, count in unseen(outputs).most_common():
-        if 2 * count > rows and len(known[name]) <= 20:
-            notes.append(
-                f"Check column {name}: in {count:,} of {text.count(rows, 'row')} it is none of "
-                f"training's values ({text.some(known[name], 6)}). If they are only spelt "
-                "otherwise, these predictions are wrong."
-            )
-        else:
-            counts.append(f"{name} in {text.count(count, 'row')}")
-    rest = f"Categories that training never had were taken as rare ones: {text.some(counts, 5)}."
-    return notes + [rest] * bool(counts)
+    count = sum(size for _, size in listing(context).files[0].shards)
+    columns = [Column(**column) for column in context.model_config()["columns"]]
+    return features.unseen_notes(columns, unseen(outputs), count)
+
+
+def evidence(
+    context: Context,
+    file: TableFile,
+    picks: Sequence[Pick],
+    columns: Sequence[Column],
+    ranked: Sequence[ColumnFacts] = (),
+) -> Evidence:
+    """Each pick starts with a line of the file, and gains that row's cells as they were written."""
+    lines, shown = [pick[0] for pick in picks], telling(ranked or columns)
+    found: dict[int, dict[str, str]] = {}
+    for digest, _ in takewhile(lambda _: len(found) < len(lines), file.shards):
+        table = rows(context, digest)
+        picked = Sheet(table.filter(np.isin(whole_numbers(table[LINE]), lines)))
+        theirs = matched(columns, picked)
+        for row, line in enumerate(picked.numbers(LINE).tolist() if picked.rows else ()):
+            found[line] = {n: picked.cells[theirs[n]][row] for n in shown if n in theirs}
+    slips = [Slip(str(pick[0]), *pick[1:], cells=found[pick[0]]) for pick in picks]
+    return Evidence(slips, columns=ranked, file=file.name)
 
 
 class Dataset:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from clfq import text
 from clfq.errors import BadInput
 from clfq.ml.tables.names import find
+from clfq.specs.base import WORKBOOKS
 
 MAX_COLUMNS = 10_000
 CELLS_AT_ONCE = 2_000_000
@@ -14,7 +15,7 @@ CELLS_AT_ONCE = 2_000_000
 LINE = " line"  # where the row is in the file
 FAULT = " fault"  # why it cannot be read, if so
 
-_TABLE = re.compile(r"\.(csv|tsv|txt|xls[xm]?|ods|parquet)$", re.IGNORECASE)
+_TABLE = re.compile(rf"\.(csv|tsv|txt|parquet|{WORKBOOKS})$", re.IGNORECASE)
 
 
 class UnreadableTable(BadInput):

@@ -17,6 +17,7 @@ Index = NDArray[np.int64]
 
 PANDAS_INDEX = re.compile(r"__index_level_[0-9]+__")
 _MOST_CATEGORIES = 10_000
+_EXAMPLES = 4
 _RARE = 3  # a category with fewer training rows shares one code with those never seen
 _ID_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|uuid|guid|key|no|nr|num|number)\.?|index|row.?(id|num.*)?|unnamed: 0|#)"
@@ -40,6 +41,7 @@ class Column:
     strays: list[str] = field(default_factory=list)  # words among its numbers, taken as missing
     categories: list[str] = field(default_factory=list)  # the commonest first
     common: int = 0  # how many of those have a code of their own
+    examples: list[str] = field(default_factory=list, compare=False)  # the first few, as written
 
     @property
     def levels(self) -> list[int]:
@@ -47,6 +49,11 @@ class Column:
         if self.kind == "category":
             return [self.common + 2]
         return [0] * (1 if self.kind == "number" else 3 if self.whole else 4)
+
+    def listed(self) -> str:
+        shown = [example[:24] for example in self.examples or self.categories[:_EXAMPLES]]
+        more = len(self.categories) - len(shown)
+        return ", ".join(shown) + f" and {more:,} more" * bool(more)
 
     def values(self, cells: Cells, sheet: Sheet) -> Values:
         """Of a number or a date."""
@@ -102,7 +109,12 @@ class Column:
             missing = 1 - sum(tally[key] for key in known) / len(rows)
             known = known[:_MOST_CATEGORIES]
             common = sum(tally[key] >= min(_RARE, len(rows) // 50) for key in known)
-            return replace(self, missing=missing, categories=known, common=common)
+            examples = [
+                cells.distinct[0][cells.keys.index(key)].strip() for key in known[:_EXAMPLES]
+            ]
+            return replace(
+                self, missing=missing, categories=known, common=common, examples=examples
+            )
         values = self.values(cells, sheet)[rows]
         present = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
         strays = sorted(cells.tally(rows[np.isinf(values)]))[:100] if np.isinf(values).any() else []
@@ -133,7 +145,7 @@ class Column:
 
     def fingerprints(self, cells: Cells, sheet: Sheet) -> NDArray[np.uint64]:
         """Equal for cells that mean the same, whatever has been fitted."""
-        if self.kind == "category":
+        if self.kind in ("category", "text"):
             return key_fingerprints(["" if k in MISSING else k for k in cells.keys])[
                 cells.distinct[1]
             ]

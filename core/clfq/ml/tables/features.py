@@ -1,5 +1,6 @@
 """The one way from a table's cells to a model's inputs, for training and prediction alike."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -17,7 +18,7 @@ Hashes = NDArray[np.uint64]
 class Encoded(NamedTuple):
     features: NDArray[np.float32]  # [row, feature]; NaN where a number is missing
     errors: dict[int, str]  # by row
-    unseen: dict[str, int]  # by column: the rows with a category that training never had
+    unseen: dict[str, NDArray[np.bool_]]  # by column: the rows whose category training never had
 
 
 def used(columns: Sequence[Column]) -> list[Column]:
@@ -41,13 +42,31 @@ def encode(columns: Sequence[Column], sheet: Sheet, names: Mapping[str, str]) ->
             found.features[:, position] = values
             position += 1
         if column.kind == "category":
-            found.unseen.update({column.name: int(new.sum())} if new.any() else {})
+            found.unseen.update({column.name: new} if new.any() else {})
             continue
         wanted = f"a {column.kind}{f' in {column.unit}' * bool(column.unit)}"
         for row in np.flatnonzero(new).tolist():
             value = cells.distinct[0][cells.distinct[1][row]].strip()[:40]
             found.errors.setdefault(row, f"{names[column.name]} is {value}, which is not {wanted}")
     return found
+
+
+def unseen_notes(columns: Sequence[Column], counts: Mapping[str, int], rows: int) -> list[str]:
+    """A few categories that most rows miss are likelier spelt otherwise than new."""
+    known, notes, rest = {column.name: column for column in columns}, [], []
+    for name, count in Counter(counts).most_common():
+        if 2 * count > rows and len(known[name].categories) <= 20:
+            notes.append(
+                f"Check column {name}: in {count:,} of {rows:,} row{'s' * (rows > 1)} it is none "
+                f"of training's values ({known[name].listed()}). If they are only spelt "
+                "otherwise, these predictions are wrong."
+            )
+        else:
+            rest.append(f"{name} in {count:,} row{'s' * (count > 1)}")
+    listed = ", ".join(rest[:5]) + ", ..." * bool(rest[5:])
+    return notes + [
+        f"Categories that training never had were taken as rare ones: {listed}."
+    ] * bool(rest)
 
 
 def mixed(*parts: NDArray[np.integer] | int) -> Hashes:
@@ -64,6 +83,19 @@ def mixed(*parts: NDArray[np.integer] | int) -> Hashes:
 def fingerprints(columns: Sequence[Column], sheet: Sheet, names: Mapping[str, str]) -> list[Hashes]:
     """For each column, a hash of each cell. Mixed, they identify a row."""
     return [c.fingerprints(sheet.cells[names[c.name]], sheet) for c in used(columns)]
+
+
+def cases(
+    columns: Sequence[Column], sheet: Sheet, names: Mapping[str, str], identities: Hashes
+) -> Hashes:
+    """Rows with the same features are two cases if their free text, such as a name, differs.
+
+    A table that lacks that text has only its `identities` to go by.
+    """
+    texts = sorted((c for c in columns if c.kind == "text"), key=lambda column: bare(column.name))
+    if not texts or any(column.name not in names for column in texts):
+        return identities
+    return mixed(identities, *(c.fingerprints(sheet.cells[names[c.name]], sheet) for c in texts))
 
 
 def repeats_are_natural(cells: Sequence[Hashes]) -> bool:
