@@ -10,11 +10,12 @@ from clfq import text
 from clfq.jobs.record import Job
 from clfq.jobs.steps import activity
 from clfq.leaderboard import Trial
+from clfq.ml.tables.names import FEATURES
 from clfq.settings import current_user
 from clfq_cli.terminal import table, wrapped
 
 if TYPE_CHECKING:
-    from clfq.submission import DryRun
+    from clfq.submission.base import DryRun
 
 _CLASSES_SHOWN = 6
 
@@ -88,10 +89,13 @@ def listed(facts: Sequence[tuple[str, str]]) -> list[str]:
 
 def dry_run(found: "DryRun") -> list[str]:
     facts = [("" if n else "Data", line) for n, line in enumerate(found.data)]
-    facts += [("Classes", text.some(found.classes, 10))] * bool(found.classes)
     sizes = ", ".join(f"{number:,} {name}" for name, number in found.counts.items())
-    facts += [("Split", f"about {sizes}")] * bool(sizes)
-    facts += [("Model", found.model or "")] * bool(found.model)
+    known = {
+        "Classes": text.some(found.classes, 10),
+        "Split": sizes and f"about {sizes}",
+        "Model": found.model,
+    }
+    facts += [(name, value) for name, value in known.items() if value]
     doing = dict.fromkeys(
         activity(step).in_passing for step in found.steps if step not in ("rescale", "rival")
     )
@@ -118,8 +122,10 @@ def leaderboard(trials: Sequence[Trial], most: int = 10) -> list[str]:
         )
         for trial in (*best, *active)
     ]
-    rest = [f"and {len(trials) - len(rows):,} more in `clfq jobs`"] * (len(trials) > len(rows))
-    return [*table(("JOB", "STATE", "EPOCHS", "VAL LOSS", "VAL ACC", "OPTIONS"), rows), *rest]
+    lines = table(("JOB", "STATE", "EPOCHS", "VAL LOSS", "VAL ACC", "OPTIONS"), rows)
+    if more := len(trials) - len(rows):
+        lines.append(f"and {more:,} more in `clfq jobs`")
+    return lines
 
 
 def _situation(job: Job) -> list[tuple[str, str]]:
@@ -138,21 +144,15 @@ def _results(job: Job) -> list[tuple[str, str]]:
     facts.append((f"{job.noun.title()}s", ", ".join(counts) or "none that the output lacks"))
     if "resizing" in result:
         facts.append(("Resized", result["resizing"]))
-    if kinds := Counter(
-        k for k in result.get("columns", {}).values() if k in ("number", "date", "category")
-    ):
+    if kinds := Counter(k for k in result.get("columns", {}).values() if k in FEATURES):
         facts.append(
             ("Features", ", ".join(f"{kind} {count:,}" for kind, count in kinds.most_common()))
         )
-    if any((predicted := result.get("predicted", {})).values()):
-        ranked = sorted(predicted.items(), key=lambda entry: -entry[1])
-        facts.append(("Classes", text.some([f"{name} ({n:,})" for name, n in ranked if n], 8)))
-        if sure := result.get("mean_confidence"):
-            facts.append(
-                ("Certainty", f"{sure:.1%}{' on average' * (sum(predicted.values()) > 1)}")
-            )
-    elif not predicted:
-        facts.append(("Classes", text.some(result["classes"], 10)))
+    facts += (
+        _answers(result)
+        if "predicted" in result
+        else [("Classes", text.some(result["classes"], 10))]
+    )
     for title, prefix in (("Val", "val_"), ("Test", "test_"), ("Scores", "")):
         if f"{prefix}accuracy" in (metrics := result.get("metrics", {})):
             names = {
@@ -171,10 +171,19 @@ def _results(job: Job) -> list[tuple[str, str]]:
     else:
         facts += [("" if n else "By class", line) for n, line in enumerate(_by_class(result))]
     if uri := result.get("model_uri"):
-        facts += [("Model", f"{result['model']}; kept epoch {result['best_epoch']}"), ("", uri)]
+        kept = f"; kept epoch {result['best_epoch']}" if result["best_epoch"] else ""
+        facts += [("Model", result["model"] + kept), ("", uri)]
     elif "model" in result:
         facts.append(("Model", result["model"]))
     return facts + [("Note", note) for note in result.get("notes", [])]
+
+
+def _answers(result: dict[str, Any]) -> list[tuple[str, str]]:
+    ranked, sure = (+Counter(result["predicted"])).most_common(), result["mean_confidence"]
+    if result["counts"]["predicted"] == 1:
+        return [("Answer", f"{ranked[0][0]}, with {sure:.1%} confidence")]
+    classes = text.some([f"{name} ({number:,})" for name, number in ranked], 8)
+    return [("Classes", classes), ("Certainty", f"{sure:.1%} on average")] if ranked else []
 
 
 def _by_class(result: dict[str, Any]) -> list[str]:
@@ -189,10 +198,10 @@ def _by_class(result: dict[str, Any]) -> list[str]:
         )
         for name, row in scored[:_CLASSES_SHOWN]
     ]
-    rest = [f"and {len(scored) - len(rows):,} more, with no lower recall"] * (
-        len(scored) > len(rows)
-    )
-    return [*table(("", "recall", "precision", "support"), rows), *rest] if rows else []
+    lines = table(("", "recall", "precision", "support"), rows) if rows else []
+    if more := len(scored) - len(rows):
+        lines.append(f"and {more:,} more, with no lower recall")
+    return lines
 
 
 def _next(job: Job, linked: bool, delivered: bool) -> list[str]:
@@ -207,17 +216,17 @@ def _next(job: Job, linked: bool, delivered: bool) -> list[str]:
         fetch = f"clfq fetch {job.id}  (the report, dataset.html, and manifest.csv)"
         return [fetch, f"clfq submit train job:{job.id}"]
     if job.kind == "predict":
-        return [f"clfq fetch {job.id} -o FILE  (.csv, .xlsx, .parquet or .jsonl)"] * (not delivered)
+        return [] if delivered else [f"clfq fetch {job.id} -o predictions.csv"]
     if job.kind == "evaluate":
         return [f"clfq fetch {job.id}  (the report, report.html)"]
     if (job.result or {}).get("stopped"):
         return [f"clfq status {job.sweep}"]
     other = "FOLDER" if job.noun == "image" else "TABLE"
     data = job.spec["data"] if job.spec["data"].startswith("sample:") else other
-    predict = f"clfq submit predict {job.id} {shlex.quote(data)} -o predictions.csv"
-    return [
-        predict,
-        *[f"clfq promote {job.id} NAME@prod"] * (job.kind == "sweep"),
-        f"clfq fetch {job.id}  (the model, and its report.html)",
-        *([f"clfq ui {job.id}  (signs your browser in to MLflow)"] if linked else []),
-    ]
+    commands = [f"clfq submit predict {job.id} {shlex.quote(data)} -o predictions.csv"]
+    if job.kind == "sweep":
+        commands.append(f"clfq promote {job.id} NAME@prod")
+    commands.append(f"clfq fetch {job.id}  (the model, and its report.html)")
+    if linked:
+        commands.append(f"clfq ui {job.id}  (signs your browser in to MLflow)")
+    return commands

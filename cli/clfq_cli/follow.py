@@ -65,10 +65,17 @@ def show(client: Client, job: Job, delivered: bool = False) -> None:
     say(*describe.summary(job, client.link(job) if linked else None, delivered))
 
 
-def follow(client: Client, jobs: Sequence[Job], as_json: bool, delivered: bool = False) -> None:
+def _has_output(client: Client, job: Job) -> bool:
+    from clfq.outputs import Deliveries
+
+    return Deliveries(client.settings).expects(job)
+
+
+def follow(client: Client, jobs: Sequence[Job], as_json: bool) -> None:
     """Exits with 1 unless all the jobs succeed."""
     ended = []
     for job in jobs:
+        delivered = job.kind == "predict" and _has_output(client, job)
         try:
             ended.append(client.wait(job, on_update=_Display(client)))
         except KeyboardInterrupt:
@@ -85,11 +92,11 @@ def follow(client: Client, jobs: Sequence[Job], as_json: bool, delivered: bool =
         raise typer.Exit(1)
 
 
-def queued(client: Client, job: Job, detach: bool, as_json: bool, delivered: bool = False) -> None:
+def queued(client: Client, job: Job, detach: bool, as_json: bool) -> None:
     """What `submit` and `retry` do once the job is in the queue."""
     if not detach:
         terminal.note(f"Job {job.id} is queued. Ctrl-C detaches.")
-        follow(client, [job], as_json, delivered)
+        follow(client, [job], as_json)
     elif as_json:
         say_json(job)
     else:

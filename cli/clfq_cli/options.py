@@ -10,7 +10,8 @@ import typer
 from clfq import recipes
 from clfq.client import Client
 from clfq.errors import ClfqError
-from clfq.specs import PreprocessSpec, Spec, base
+from clfq.ml.auto import IMAGE_MODELS, TABLE_MODELS
+from clfq.specs import MODEL_KINDS, PreprocessSpec, Spec, base
 
 Command = Callable[..., None]
 
@@ -38,7 +39,7 @@ ModelArgument = Annotated[
     typer.Argument(
         metavar="MODEL",
         help="A train or sweep job, NAME@ALIAS, or an MLflow model URI.",
-        autocompletion=latest_jobs(kind=["train", "sweep"], state="succeeded"),
+        autocompletion=latest_jobs(kind=MODEL_KINDS, state="succeeded"),
     ),
 ]
 Force = Annotated[bool, typer.Option("--force", help="Overwrite what is at the output path.")]
@@ -82,7 +83,9 @@ def _choices(name: str, annotation: Any) -> list[str]:
     if name == "recipe":
         return [*recipes.names(), *(str(path) for path in Path().glob("*.toml"))]
     if name == "model":
-        return ["auto", "cnn", "mlp", "gbdt", "resnet18", "mobilenetv3_large_100"]
+        return sorted(
+            {*IMAGE_MODELS, *TABLE_MODELS, "resnet18", "mobilenetv3_large_100"} - {"layers"}
+        )
     return [choice for inner in get_args(annotation) for choice in _choices("", inner)]
 
 

@@ -1,6 +1,7 @@
 """Commands that run servers and workers on this machine."""
 
 import shlex
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +9,8 @@ import typer
 
 from clfq import text
 from clfq.cluster.home import LOOPBACK
-from clfq.cluster.join import Cluster, configured_url
+from clfq.cluster.join import Cluster, configured_url, reaching
+from clfq.errors import Unreachable
 from clfq.settings import Settings
 from clfq_cli.helping import Commands
 from clfq_cli.options import Json
@@ -76,19 +78,19 @@ def up(
     stack.wait_for_workers()
 
     cluster, config = Cluster(settings, local=True), stack.home.config()
-    cluster.check_mlflow()
+    cluster.mlflow.check()
     joined = cluster.roster.workers()
     if configured_url(settings) not in (None, cluster.url, stack.home.public_url()):
         terminal.note(
             "Commands here still go to the cluster that CLFQ_URL or `clfq connect` names."
         )
     if as_json:
-        say_json({"redis": cluster.address, "mlflow": cluster.mlflow_url, "workers": joined})
+        say_json({"redis": cluster.address, "mlflow": cluster.mlflow.url, "workers": joined})
         return
     say(
         f"The stack is {'up' if started or changes else 'already up'}. `clfq down` stops it.",
         f"  Redis    {cluster.address}",
-        f"  MLflow   {cluster.mlflow_url}  (`clfq ui` signs your browser in)",
+        f"  MLflow   {cluster.mlflow.url}  (`clfq ui` signs your browser in)",
         f"  Workers  {text.some([worker.name for worker in joined], 8) or 'none'}",
     )
     if listen or config.listen != LOOPBACK:
@@ -106,8 +108,14 @@ def down() -> None:
     from clfq.cluster.stack import Stack
 
     terminal.progress("Stopping", 0, 0, "")
-    stopped = Stack(Settings.read(), terminal).down()
+    settings, unfinished = Settings.read(), 0
+    with suppress(Unreachable), reaching():
+        ledger = Cluster(settings, local=True).ledger
+        unfinished = ledger.count("waiting") + ledger.count("queued") + ledger.count("running")
+    stopped = Stack(settings, terminal).down()
     say("The local stack has stopped." if stopped else "The local stack was not running.")
+    if unfinished:
+        say(f"{text.count(unfinished, 'unfinished job')} will go on at the next `clfq up`.")
 
 
 @app.command()

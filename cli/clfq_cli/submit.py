@@ -45,7 +45,7 @@ def _submit(
     job = client.submit(SPECS[kind].parse(**options), output, force=force)
     if detach and output:
         terminal.note(f"`clfq wait {job.id}` on this machine writes {output}.")
-    return queued(client, job, detach, as_json, output is not None)
+    return queued(client, job, detach, as_json)
 
 
 @app.command()

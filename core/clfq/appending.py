@@ -23,8 +23,8 @@ class Earlier:
 
     def __init__(self, path: Path) -> None:
         self._path, self._suffix = path, path.suffix.lower()
-        if self._suffix == ".xlsx":
-            raise BadInput("--append adds to a .csv, .parquet or .jsonl file, not to a workbook.")
+        if self._suffix not in (".csv", ".parquet", ".jsonl"):
+            raise BadInput("--append adds to a .csv, .parquet or .jsonl file, and no other.")
         self._columns: list[str] = []
         self._paths: set[str] = set()
         if path.exists() and path.stat().st_size:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from clfq import specs, text, values
 from clfq.cluster.join import Cluster, configured_url, reaching
-from clfq.errors import BadInput, ClfqError, Stopped, Unreachable
+from clfq.errors import BadInput, ClfqError, StackStopped, Unreachable
 from clfq.files import write_private
 from clfq.jobs.ledger import Line
 from clfq.jobs.record import MOVES, PREVIEW, Job
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from clfq.collect import Collected
     from clfq.doctor import Check
     from clfq.ml.classifier import Classifier
-    from clfq.submission import DryRun
+    from clfq.submission.base import DryRun
     from clfq.tracking.versions import Promotion, Version
 
 T = TypeVar("T")
@@ -106,15 +106,13 @@ class Client:
         self, kind: str, data: PathLike | Job, output: PathLike | None = None, **options: Any
     ) -> "DryRun":
         """How a job of this kind would read the data, and what it would run. Nothing is queued."""
-        from clfq.submission import Submission
+        from clfq.submission import prepare
 
         if kind not in specs.SPECS:
             raise BadInput(f"There is no kind of job {kind}. There are: {', '.join(specs.SPECS)}.")
         options |= {"model": _named(options["model"])} if options.get("model") else {}
         spec = specs.SPECS[kind].parse(data=_named(data), **options)
-        return Submission(
-            spec, self.settings, lambda: self.cluster, self._reporter, output
-        ).dry_run()
+        return prepare(spec, self.settings, lambda: self.cluster, self._reporter, output).dry_run()
 
     @reaching()
     def submit(self, spec: Spec, output: PathLike | None = None, *, force: bool = False) -> Job:
@@ -123,14 +121,14 @@ class Client:
         Once this returns, the job is on disk and no longer needs the user's files.
         """
         from clfq import outputs
-        from clfq.submission import Submission
+        from clfq.submission import prepare
 
         if isinstance(spec, PredictSpec) and output is not None:
             if Path(output).resolve() == Path(spec.data).resolve():
                 raise BadInput(f"{output} is the input. Give the predictions a file of their own.")
             force = force or spec.append
             outputs.check_predictions_path(Path(output), force, spec.preview)
-        draft = Submission(spec, self.settings, self._join_or_start, self._reporter, output).draft()
+        draft = prepare(spec, self.settings, self._join_or_start, self._reporter, output).draft()
         if output is not None:
             outputs.check_room(Path(output), sum(shard.size for shard in draft.shards))
             outputs.Deliveries(self.settings).expect(draft.uid, Path(output), force)
@@ -253,7 +251,7 @@ class Client:
                     raise
                 awaited = (
                     "`clfq up`, as the stack is stopped"
-                    if isinstance(outage, Stopped)
+                    if isinstance(outage, StackStopped)
                     else "Redis to come back"
                 )
                 self._reporter.progress(f"Waiting for {awaited}", 0, 0, "")
@@ -324,7 +322,7 @@ class Client:
         if values.is_job(uri):
             job = models.usable(self.status(uri))
             if not (uri := (job.result or {}).get("model_uri", "")):
-                models.source_job(self.cluster, str(job.id), "a model", models.MAKERS)
+                models.model_job(self.cluster, str(job.id))
                 raise BadInput(f"Job {job.id} has not finished. First: clfq wait {job.id}")
         with models.registry(self.cluster) as registry:
             return registry.promote(uri if ":/" in uri else f"models:/{uri}", name, alias)
@@ -372,9 +370,9 @@ class Client:
 
     def env(self) -> dict[str, str]:
         """The variables that clfq and MLflow clients need. They hold the cluster's secret."""
-        self.cluster.check_mlflow()
+        self.cluster.mlflow.check()
         url = self.cluster.stack.public_url() if self.cluster.stack else self.cluster.url
-        return {"CLFQ_URL": url} | self.cluster.mlflow_environ()
+        return {"CLFQ_URL": url} | self.cluster.mlflow.environ()
 
     def link(self, job: JobLike | None = None, *, sign_in: bool = False) -> str:
         """The MLflow page of a job, or of the latest job's experiment.
@@ -384,7 +382,7 @@ class Client:
         from clfq.tracking.signin import browser_token
 
         if sign_in:
-            self.cluster.check_mlflow()
+            self.cluster.mlflow.check()
         jobs = self.jobs(20) if job is None else [self.status(job)]
         page = "/experiments"
         if tracked := [found for found in jobs if found.run_id]:
@@ -392,7 +390,7 @@ class Client:
             page += f"/{tracked[-1].experiment_id}/runs{run}"
         gated = sign_in and self.cluster.info.gated
         query = f"?token={browser_token(self.cluster.secret)}" if gated else ""
-        return f"{self.cluster.mlflow_url}/{query}#{page}?workflowType=machine_learning"
+        return f"{self.cluster.mlflow.url}/{query}#{page}?workflowType=machine_learning"
 
     @reaching()
     def gc(self, older_than: str | float = "30d", *, dry_run: bool = False) -> "Collected":

@@ -70,8 +70,8 @@ def _redis(cluster: Cluster) -> str:
 
 
 def _mlflow(cluster: Cluster) -> str:
-    cluster.check_mlflow()
-    return cluster.mlflow_url
+    cluster.mlflow.check()
+    return cluster.mlflow.url
 
 
 def _store(cluster: Cluster) -> str:

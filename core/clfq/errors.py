@@ -11,7 +11,7 @@ class Unreachable(ClfqError):
     exit_code = 3
 
 
-class Stopped(Unreachable):
+class StackStopped(Unreachable):
     """The local stack is not running."""
 
 

@@ -8,12 +8,12 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 from PIL import Image
 
+from clfq import text
 from clfq.data.manifest import Manifest, Sample
 from clfq.errors import BadInput
 from clfq.files import replacing
@@ -39,7 +39,7 @@ def _new_name(wanted: str, taken: set[str]) -> str:
     """One visible path component, on any file system, that differs from those `taken`."""
     name = re.sub(r'[\x00-\x1f/\\:*?"<>|]|^[.\s]|[.\s]$', "_", wanted)
     name = name.encode()[:200].decode(errors="ignore") or "_"
-    candidates = (name if number == 1 else f"{name}~{number}" for number in count(1))
+    candidates = text.numbered(name, "~")
     name = next(c for c in candidates if unicodedata.normalize("NFC", c).casefold() not in taken)
     taken.add(unicodedata.normalize("NFC", name).casefold())
     return name

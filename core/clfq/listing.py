@@ -16,7 +16,7 @@ from clfq.data import layout, samples
 from clfq.data.findings import Findings
 from clfq.data.manifest import Sample
 from clfq.data.split import Pool
-from clfq.data.tables import UnreadableTable, is_table
+from clfq.data.tables import PACKED, UnreadableTable, is_table
 from clfq.errors import BadInput
 from clfq.jobs.record import Shard
 from clfq.reporter import Reporter
@@ -49,7 +49,9 @@ class Opened(NamedTuple):
 def is_file_of_rows(name: str, settings: Settings) -> bool:
     """Any file that is no image or archive is taken for a table, whatever its name ends in."""
     if name.startswith("s3://"):
-        return is_table(name)
+        return is_table(
+            name.removesuffix(suffix) if (suffix := Path(name).suffix) in PACKED else name
+        )
     return samples.located(name, settings).is_file() and not (is_image(name) or is_archive(name))
 
 
@@ -88,7 +90,8 @@ class Images:
         labels = [f"{k} {n:,}" for k, n in sizes.items()]
         such = f", such as {found[0].path}" if found else ""
         said = [f"{text.count(len(found), 'image')}{such}."]
-        said += [f"Labels: {text.some(labels, 20)}."] * bool(sizes)
+        if labels:
+            said.append(f"Labels: {text.some(labels, 20)}.")
         if isinstance(spec, PreprocessSpec):
             pool, shares = self.pool, self.pool.shares(spec.split)
             counts = {name: round(share * pool.usable) for name, share in shares.items()}
@@ -154,7 +157,7 @@ class Images:
             )
         if not found:
             paths = text.some([file.path for file in tables])
-            hint = f" To use a table, give that file as DATA: {paths}." * bool(tables)
+            hint = f" To use a table, give that file as DATA: {paths}." if tables else ""
             raise BadInput(f"{source.name} holds no images (such as .jpg, .png or .tif).{hint}")
         if table:
             from clfq.data.labels import LabelsFile

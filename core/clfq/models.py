@@ -11,11 +11,11 @@ from clfq.cluster.join import Cluster
 from clfq.errors import BadInput
 from clfq.jobs.record import Job
 from clfq.ml import BUNDLE_CONFIG, BUNDLE_FILES
+from clfq.specs import DATASET_KINDS, MODEL_KINDS
 
 if TYPE_CHECKING:
     from clfq.tracking.registry import Registry
 
-MAKERS = ("train", "sweep")
 _NAME = re.compile(r"(?P<name>[^\W\d][\w.-]{0,199})(@(?P<alias>[\w-]{1,200}))?")
 
 
@@ -62,7 +62,7 @@ def check_written(model: str) -> None:
 def registry(cluster: Cluster) -> Iterator["Registry"]:
     from clfq.tracking.session import session
 
-    cluster.check_mlflow()
+    cluster.mlflow.check()
     with session(cluster) as mlflow:
         from clfq.tracking.registry import Registry, answering
 
@@ -82,7 +82,7 @@ def in_folder(model: str) -> Model | None:
 def find(cluster: Cluster, model: str) -> Model:
     check_written(model)
     if values.is_job(model):
-        job = source_job(cluster, model, "a model", MAKERS)
+        job = model_job(cluster, model)
         return Model(f"job:{job.id}", job)
     with registry(cluster) as models:
         uri, uid = models.resolve(model if ":/" in model else f"models:/{model}")
@@ -103,16 +103,30 @@ def usable(job: Job) -> Job:
     return job
 
 
-def source_job(cluster: Cluster, name: str, what: str, kinds: tuple[str, ...]) -> Job:
-    """The job whose files another reads. It need not have finished."""
+def model_job(cluster: Cluster, name: str) -> Job:
+    """The job that makes a model. It need not have finished."""
+    job = _source(cluster, name, "a model", MODEL_KINDS)
+    result = job.result or {}
+    if result.get("stopped"):
+        raise BadInput(f"Job {job.id} is a trial that was stopped early, so it has no model.")
+    if job.collected:
+        instead = (
+            f" Its model is still in MLflow: use {uri}" if (uri := result.get("model_uri")) else ""
+        )
+        raise BadInput(f"`clfq gc` has removed job {job.id}'s files.{instead}")
+    return job
+
+
+def dataset_job(cluster: Cluster, name: str) -> Job:
+    """The job that makes a dataset. It need not have finished."""
+    job = _source(cluster, name, "a dataset", DATASET_KINDS)
+    if job.collected:
+        raise BadInput(f"`clfq gc` has removed job {job.id}'s files.")
+    return job
+
+
+def _source(cluster: Cluster, name: str, what: str, kinds: list[str]) -> Job:
     job = cluster.ledger.job(values.parsed(values.job_id, name))
     if job.kind not in kinds:
         raise BadInput(f"Job {job.id}'s kind is {job.kind}; {what} comes from a {kinds[0]} job.")
-    result = usable(job).result or {}
-    if what == "a model" and result.get("stopped"):
-        raise BadInput(f"Job {job.id} is a trial that was stopped early, so it has no model.")
-    if job.collected:
-        uri = result.get("model_uri") if what == "a model" else None
-        instead = f" Its model is still in MLflow: use {uri}" if uri else ""
-        raise BadInput(f"`clfq gc` has removed job {job.id}'s files.{instead}")
-    return job
+    return usable(job)

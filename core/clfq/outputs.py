@@ -160,6 +160,9 @@ class Deliveries:
     def expect(self, uid: str, path: Path, force: bool) -> None:
         write_private(self._folder / uid, json.dumps([str(path.absolute()), force]))
 
+    def expects(self, job: Job) -> bool:
+        return (self._folder / Path(job.uid).name).exists()
+
     def deliver(self, store: Store, job: Job, reporter: Reporter) -> Path | None:
         note = self._folder / Path(job.uid).name
         try:

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, cast
+from typing import BinaryIO, NamedTuple
 
 import pyarrow as pa
 
@@ -13,13 +13,15 @@ from clfq import text
 from clfq.data import layout, roles, rows, samples
 from clfq.data.manifest import TableFile, TableManifest
 from clfq.data.split import check_held_out
-from clfq.data.tables import shards
+from clfq.data.tables import PACKED, shards
+from clfq.data.tables.grids import Opener
 from clfq.data.tables.heading import Known
 from clfq.data.tables.table import Table
 from clfq.errors import BadInput
 from clfq.jobs.record import Shard
 from clfq.ml.tables import names
 from clfq.ml.tables.cells import Sheet
+from clfq.ml.tables.columns import Column
 from clfq.reporter import Reporter
 from clfq.settings import Settings
 from clfq.specs import PreprocessSpec, Spec
@@ -33,46 +35,47 @@ _LOOKED_AT = 3000  # entries beside a table, in the search for images that it na
 
 
 def open_table(name: str, spec: Spec, settings: Settings, known: Known = ()) -> Table:
-    if name.startswith("s3://"):
-        prefix, _, key = name.rpartition("/")
-        spool = tempfile.TemporaryFile(dir=settings.folder("hashes"))  # noqa: SIM115
-        try:
-            spool.writelines(Remote(prefix).get(key))
-        except FileNotFoundError:
-            raise BadInput(f"There is no object {name}.") from None
-        spool.flush()
+    opener = _downloaded(name, settings) if name.startswith("s3://") else _local(name, settings)
+    if codec := PACKED.get(Path(name).suffix.lower()):
+        return Table(name, lambda: pa.input_stream(opener(), codec), spec, known)
+    return Table(name, opener, spec, known)
 
-        def opener() -> BinaryIO:
-            file = os.fdopen(os.dup(spool.fileno()), "rb")
-            file.seek(0)
-            return file
 
-        return Table(name, opener, spec, known)
+def _local(name: str, settings: Settings) -> Opener:
     path = samples.located(name, settings)
     if not path.is_file():
         raise BadInput(f"{name} is a folder, where a table was expected.")
-    packed = path.suffix.lower() in (".gz", ".bz2", ".zst")
-    return Table(
-        name,
-        lambda: cast(BinaryIO, pa.input_stream(path)) if packed else path.open("rb"),
-        spec,
-        known,
-    )
+    return lambda: path.open("rb")
 
 
-def _ignored(table: Table, spec: PreprocessSpec) -> list[str]:
-    """Each --ignore is one column's name, or several with commas between."""
-    listed = (
-        [given] if names.find(given, table.names) else given.split(",") for given in spec.ignore
-    )
-    return [table.column("--ignore", name.strip()) for group in listed for name in group]
+def _downloaded(name: str, settings: Settings) -> Opener:
+    prefix, _, key = name.rpartition("/")
+    spool = tempfile.TemporaryFile(dir=settings.folder("hashes"))  # noqa: SIM115
+    try:
+        spool.writelines(Remote(prefix).get(key))
+    except FileNotFoundError:
+        raise BadInput(f"There is no object {name}.") from None
+    spool.flush()
+
+    def opener() -> BinaryIO:
+        file = os.fdopen(os.dup(spool.fileno()), "rb")
+        file.seek(0)
+        return file
+
+    return opener
+
+
+def _listed(table: Table, option: str, values: Iterable[str]) -> list[str]:
+    """Each value is one column's name, or several with commas between."""
+    listed = ([given] if names.find(given, table.names) else given.split(",") for given in values)
+    return [table.column(option, name.strip()) for group in listed for name in group]
 
 
 def names_images(table: Table, spec: PreprocessSpec) -> bool:
     """Whether this is a labels file, rather than rows to classify."""
     if spec.images:
         return True
-    ignored = _ignored(table, spec)
+    ignored = _listed(table, "--ignore", spec.ignore)
     columns = [
         set(filter(None, cells)) for name, cells in table.sample().items() if name not in ignored
     ]
@@ -98,7 +101,8 @@ def _entries(root: Path) -> Iterator[os.DirEntry[str]]:
     for folder in folders:
         if os.access(folder, os.R_OK | os.X_OK):
             for entry in islice(os.scandir(folder), _LOOKED_AT * 2 // 3):
-                folders += [entry.path] * (entry.is_dir() and not entry.name.startswith("."))
+                if entry.is_dir() and not entry.name.startswith("."):
+                    folders.append(entry.path)
                 yield entry
 
 
@@ -126,7 +130,8 @@ class TrainingRows:
         self, table: Table, spec: PreprocessSpec, settings: Settings, reporter: Reporter
     ) -> None:
         self._spec, self._reporter = spec, reporter
-        self.ignored = _ignored(table, spec)
+        self.ignored = _listed(table, "--ignore", spec.ignore)
+        self._categorical = _listed(table, "--categorical", spec.categorical)
         blocks, sheet = self._read(table)
         self._files = [
             _Read(table, blocks, rows.Labelled(table.name, sheet, self._parts(table, sheet)), None)
@@ -216,7 +221,7 @@ class TrainingRows:
         )
         if len(theirs) < len(main.table.names):
             needed = (*names.FEATURES, "label", "group")
-            columns = rows.kinds(main.labelled, self.ignored)
+            columns = self.kinds()
             if absent := [c.name for c in columns if c.kind in needed and c.name not in theirs]:
                 raise BadInput(f"{option} has no column {text.some(absent, 12)}.")
         parts = {role: theirs[title] for title, role in kinds.items() if title in theirs}
@@ -224,10 +229,13 @@ class TrainingRows:
         layout.check_overlap(option, labelled.labels.names, self.classes)
         return _Read(table, blocks, labelled, split)
 
+    def kinds(self) -> list[Column]:
+        return rows.kinds(self._files[0].labelled, self.ignored, self._categorical)
+
     def preview(self, spec: Spec) -> tuple[list[str], dict[str, int]]:
         """What a worker will make of the columns, and the sizes of the splits."""
         assert isinstance(spec, PreprocessSpec)
-        columns = rows.kinds(self.labelled[0], self.ignored)
+        columns = self.kinds()
         groups = {kind: [c.name for c in columns if c.kind == kind] for kind in names.FEATURES}
         used = [f"As {kind}: {text.some(found, 20)}." for kind, found in groups.items() if found]
         divided = rows.divide(self.labelled, columns, spec.split, spec.seed, None)
@@ -242,7 +250,13 @@ class TrainingRows:
             )
             for f in self._files
         ]
-        manifest = TableManifest(files=files, ignored=self.ignored, how=self._how, notes=self.notes)
+        manifest = TableManifest(
+            files=files,
+            ignored=self.ignored,
+            categorical=self._categorical,
+            how=self._how,
+            notes=self.notes,
+        )
         return store.put(manifest.dump()), []
 
 

@@ -1,7 +1,11 @@
 """Wording and ordering shared by messages, logs and listings."""
 
+import itertools
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Iterator, Sequence
+
+from clfq.ml.wording import count as count
+from clfq.ml.wording import some as some
 
 _DIGITS = re.compile(r"([0-9]+)")
 
@@ -12,20 +16,14 @@ def natural(text: str) -> tuple[list[str | int], str]:
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], text
 
 
-def count(number: int, noun: str) -> str:
-    plural = "" if number == 1 else "es" if noun.endswith("s") else "s"
-    return f"{number:,} {noun}{plural}"
-
-
-def some(names: Collection[str], limit: int = 3) -> str:
-    """The first few names, and how many follow."""
-    shown = ", ".join(list(names)[:limit])
-    return f"{shown} and {len(names) - limit:,} more" if len(names) > limit else shown
+def numbered(name: str, mark: str) -> Iterator[str]:
+    """A name, and then its stand-ins for when it is taken."""
+    return itertools.chain([name], (f"{name}{mark}{number}" for number in itertools.count(2)))
 
 
 def size(number: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
-        if number < 1000:
+        if number < 999.5:
             return f"{number:.3g} {unit}"
         number /= 1000
     return f"{number:.3g} TB"
@@ -40,6 +38,5 @@ def duration(seconds: float) -> str:
 
 
 def lines(numbers: Sequence[int]) -> str:
-    shown = ", ".join(map(str, numbers[:5]))
-    more = f" and {len(numbers) - 5:,} more" if len(numbers) > 5 else ""
-    return f"line{'s' * (len(numbers) > 1)} {shown}{more}"
+    shown = some(list(map(str, numbers[:5])), 5, len(numbers))
+    return f"lines {shown}" if len(numbers) > 1 else f"line {shown}"

@@ -69,9 +69,9 @@ def test_redis_mlflow_and_the_store_refuse_without_the_secret(local, trained, ma
     blob = f"/api/2.0/mlflow-artifacts/artifacts/clfq-blobs/{trained.files['bundle.json']}"
     for method, path in [("GET", "/"), ("GET", blob), ("PUT", blob), ("POST", "/graphql")]:
         assert (
-            requests.request(method, cluster.mlflow_url + path, headers=headers).status_code == 401
+            requests.request(method, cluster.mlflow.url + path, headers=headers).status_code == 401
         )
-    assert requests.get(cluster.mlflow_url + blob, headers=cluster.mlflow_headers()).ok
+    assert requests.get(cluster.mlflow.url + blob, headers=cluster.mlflow.headers()).ok
 
 
 def test_the_ui_link_signs_a_browser_in_and_is_no_use_elsewhere(local, trained):
@@ -80,15 +80,15 @@ def test_the_ui_link_signs_a_browser_in_and_is_no_use_elsewhere(local, trained):
     assert cluster.secret not in link
     browser = requests.Session()
     assert browser.get(link).ok
-    assert "MLflow" in browser.get(cluster.mlflow_url).text
+    assert "MLflow" in browser.get(cluster.mlflow.url).text
 
-    search = f"{cluster.mlflow_url}/ajax-api/2.0/mlflow/experiments/search"
-    for origin, status in [(cluster.mlflow_url, 200), ("http://127.0.0.1:1", 401)]:
+    search = f"{cluster.mlflow.url}/ajax-api/2.0/mlflow/experiments/search"
+    for origin, status in [(cluster.mlflow.url, 200), ("http://127.0.0.1:1", 401)]:
         answer = browser.post(search, json={"max_results": 1}, headers={"Origin": origin})
         assert answer.status_code == status
-    assistant = f"{cluster.mlflow_url}/ajax-api/3.0/mlflow/assistant/config"
+    assistant = f"{cluster.mlflow.url}/ajax-api/3.0/mlflow/assistant/config"
     assert browser.get(assistant).status_code == 403
-    by_name = {"Host": "gpu-box:5000", "Origin": "http://gpu-box:5000"} | cluster.mlflow_headers()
+    by_name = {"Host": "gpu-box:5000", "Origin": "http://gpu-box:5000"} | cluster.mlflow.headers()
     assert requests.post(search, json={"max_results": 1}, headers=by_name).ok
 
 

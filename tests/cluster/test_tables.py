@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import statistics
 import subprocess
 import sys
@@ -186,6 +187,10 @@ def test_an_id_that_follows_the_label_is_not_learnt_and_a_giveaway_is_named(loca
     )
 
 
+def test_recall_finds_its_class_whatever_the_case(local, table):
+    assert local.client.dry_run("train", table, recall="YES=0.9").spec["recall"] == {"yes": 0.9}
+
+
 def test_iris(local):
     jobs = [
         local.client.train("sample:iris", **options) for options in ({"recipe": "iris-mlp"}, {})
@@ -233,16 +238,29 @@ def test_a_workbook_of_predictions_has_what_the_csv_has(local, model, table, tmp
     pd.testing.assert_frame_equal(pd.read_excel(tmp_path / "out.xlsx", engine="calamine"), expected)
 
 
-def test_evaluation_tells_namesakes_apart_and_shows_its_mistakes_cells(local, tmp_path):
-    rows = [[*row[1:], f"Ann {n}"] for n, row in enumerate(customers())]
-    (tmp_path / "a.csv").write_text(as_csv(rows, header := [*HEADER[1:], "name"]))
-    job = finished(local, local.client.train(tmp_path / "a.csv", model="gbdt", split="1/0/0"))
-    others = [[*row[:4], "yes" if row[4] == "no" else "no", f"<b>o {row[5]}"] for row in rows[:9]]
-    (tmp_path / "b.csv").write_text(as_csv(rows[:5] + others, header))
-    scored = finished(local, local.client.evaluate(job, tmp_path / "b.csv"))
-    assert scored.result["counts"] == {"scored": 9, "trained_on": 5, "skipped": 0}
-    report = (local.client.fetch(scored, tmp_path / "report") / "report.html").read_text()
-    assert "&lt;b&gt;o Ann 0" in report and f"<bdi>{rows[0][2]}</bdi>" in report
+def test_a_reports_mistakes_show_their_own_cells_from_whichever_file(local, tmp_path):
+    def wrong(rows, mark):
+        return [
+            [f"<{mark}>{n}", *row[1:5], "yes" if row[5] == "no" else "no"]
+            for n, row in enumerate(rows)
+        ]
+
+    rows = [[*row, "test"] for row in wrong(customers(5, seed=1), "a")]
+    rows += [[*row, "train"] for row in customers()]
+    (tmp_path / "a.csv").write_text(as_csv(rows, [*HEADER, "split"]))
+    (tmp_path / "b.csv").write_text(as_csv(wrong(customers(5, seed=2), "b")))
+    job = finished(local, local.client.train(tmp_path / "a.csv", test_data=tmp_path / "b.csv"))
+    report = (local.client.fetch(job, tmp_path / "model") / "report.html").read_text()
+    found = re.findall(r"(\d) of [^<]*([ab])\.csv<.*?&lt;(.)&gt;(\d)", report, re.DOTALL)
+    assert {file for _, file, _, _ in found} == {"a", "b"}
+    assert all((file, int(line)) == (mark, int(n) + 2) for line, file, mark, n in found)
+
+
+def test_the_recipe_of_trees_with_no_validation_set_repeats_the_run(local, table, tmp_path):
+    first = finished(local, local.client.train(table, split="80/0/20"))
+    recipe = local.client.fetch(first, tmp_path / "model") / "recipe.toml"
+    again = finished(local, local.client.train(first, recipe=recipe))
+    assert again.result["metrics"] == first.result["metrics"]
 
 
 @pytest.mark.parametrize("slip", [["churn"], ["--target", "churn"]])

@@ -104,6 +104,21 @@ def test_fine_tuning_is_tried_when_a_frozen_trunk_falls_short(local, tmp_path):
     assert "fine-tuning was tried" in " ".join(job.result["notes"])
 
 
+def test_fine_tuning_that_loses_is_not_said_to_be_the_model(local, tmp_path):
+    data = class_folders(tmp_path / "photos", 100, seed=5000, side=48)
+    for name, other in (("red", "blue"), ("blue", "red")):  # too many wrong labels to score 0.85
+        for number in range(5000, 5025):
+            (data / name / f"{number}.png").rename(data / other / f"wrong-{number}.png")
+    ruinous = {"weight_decay": 9000, "epochs": 1}
+    job = succeeded(local, local.client.train(data, **SMALL, **ruinous, split="50/50/0"))
+    summary = local.run("status", job.id).stdout
+    assert "frozen, with a new head" in summary and "kept epoch" not in summary
+    folder = local.client.fetch(job, tmp_path / "model")
+    assert "tried, and not kept" in (folder / "report.html").read_text()
+    again = succeeded(local, local.client.train(job, recipe=folder / "recipe.toml"))
+    assert again.result["metrics"] == pytest.approx(job.result["metrics"], abs=1e-3)
+
+
 def test_only_the_client_needs_the_model_hub(farm, photos, tmp_path):
     offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": tmp_path}
     farm.workers(1, **offline)

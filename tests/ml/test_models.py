@@ -16,7 +16,7 @@ from clfq.ml.images import backbones
 from clfq.ml.images.augment import PRESETS, Augment
 from clfq.ml.images.bundle import build
 from clfq.ml.images.heatmaps import heatmaps
-from clfq.ml.images.plan import for_layers
+from clfq.ml.images.plan import for_backbone, for_layers
 from clfq.ml.scores import Scores
 from clfq.reports.training import Evidence, Report
 from clfq.specs import TrainSpec
@@ -197,3 +197,10 @@ def test_the_report_stays_small_with_many_classes():
     assert len(files["report.html"]) < 200_000
     assert b"The other 175 classes" in files["report.html"]
     assert not any(b"<class" in content for content in files.values())
+
+
+@pytest.mark.parametrize(("rate", "tuned"), [(1e-4, True), (1e-3, False), (0.1, False)])
+def test_a_given_rate_is_adams_and_settles_what_is_trained(rate, tuned):
+    made = for_backbone({}, True, 500, TrainSpec(data="a", lr=rate).model_dump())
+    trained, other = (made.body, made.head) if tuned else (made.head, made.body)
+    assert (trained.lr, trained.optimizer, other, made.good_enough) == (rate, "adam", None, None)

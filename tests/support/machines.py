@@ -78,7 +78,7 @@ class Machine:
         from clfq.tracking.session import session
 
         with session(self.client.cluster):
-            yield MlflowClient(self.client.cluster.mlflow_url)
+            yield MlflowClient(self.client.cluster.mlflow.url)
 
     @contextmanager
     def without(self, server):

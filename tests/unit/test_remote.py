@@ -1,5 +1,6 @@
 """What servers answer when something is wrong. The cluster tests use real ones for the rest."""
 
+import gzip
 import ssl
 import subprocess
 import threading
@@ -10,6 +11,10 @@ import pytest
 
 from clfq import BadInput
 from clfq.errors import Unreachable
+from clfq.listing import is_file_of_rows
+from clfq.settings import Settings
+from clfq.sheets import open_table
+from clfq.specs import TrainSpec
 from clfq.store.remote import Remote
 from clfq.store.sources import Bucket
 
@@ -22,7 +27,7 @@ class Canned(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
-        self.wfile.write(body.encode())
+        self.wfile.write(body.encode("latin-1"))
 
     do_PUT = do_GET
 
@@ -60,6 +65,13 @@ def test_data_in_a_bucket_that_is_gone_is_missing_rather_than_waited_for(server)
     server.answer = 404, refusal("NoSuchBucket")
     with pytest.raises(FileNotFoundError, match="bucket does not exist"):
         Bucket("s3://bucket").read("s3://bucket/a.jpg", None)
+
+
+def test_a_table_in_a_bucket_may_be_compressed(server, tmp_path):
+    server.answer = 200, gzip.compress(b"size,label\n1,a\n2,b\n").decode("latin-1")
+    name, settings = "s3://bucket/a.csv.gz", Settings(home=tmp_path)
+    assert is_file_of_rows(name, settings)
+    assert open_table(name, TrainSpec(data=name), settings).sample()["label"] == ["a", "b"]
 
 
 def test_only_a_read_can_find_an_object_missing(server):

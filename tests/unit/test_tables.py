@@ -39,7 +39,7 @@ class Read:
         self.data = sheets.TrainingRows(self.table, spec, settings, Reporter())
         self.files = files = self.data.labelled
         self.classes, self.label = self.data.classes, files[0].parts["label"]
-        kinds, sheet = dataset.kinds(files[0], self.data.ignored), files[0].sheet
+        kinds, sheet = self.data.kinds(), files[0].sheet
         self.rows = dataset.divide(files, kinds, spec.split, spec.seed, None)
         train = self.rows.members("train")
         self.columns = [
@@ -51,7 +51,7 @@ class Read:
         self.notes = " ".join([*self.data.notes, *dataset.notes(files, self.columns, self.rows)])
 
     def encode(self, sheet):
-        return features.encode(self.columns, sheet, dataset.matched(self.columns, sheet))
+        return features.encode(self.columns, sheet, dataset.their_names(self.columns, sheet))
 
     def predicting(self, content, **spelt):
         table = Table(
@@ -388,13 +388,22 @@ def test_a_split_column_is_kept_and_copies_across_it_are_not_scored(read):
     assert "same features as a row in train" in found.notes
 
 
-def test_a_held_out_row_with_another_name_is_another_case(read, tmp_path):
-    named, val = [[*row, f"Ann {n}"] for n, row in enumerate(ROWS)], tmp_path / "val.csv"
-    train = as_csv(named, header := [*HEADER, "name"])
-    val.write_text(as_csv([named[0], [*ROWS[1], "Bo Li"]], header))
-    assert read(train, val_data=val).rows.members("val").tolist() == [121]
-    val.write_text(as_csv([ROWS[0], customers(1, seed=1)[0]]))
-    assert read(train, val_data=val).rows.members("val").tolist() == [121]
+def test_postcodes_and_columns_that_the_user_names_are_categories(read):
+    rows = [[*row, ["02134", "10001"][n % 2], f"{n % 24:02}30"] for n, row in enumerate(ROWS)]
+    kinds = read(as_csv(rows, [*HEADER, "zip", "time"]), categorical="Visits").kinds
+    assert [kinds[name] for name in ("zip", "time", "visits")] == ["category", "number", "category"]
+
+
+def test_numbers_in_another_unit_or_left_blank_are_noticed(read):
+    model = read(CLEAN)
+    assert not model.predicting(as_csv(customers(seed=1))).unseen
+    found = model.predicting(as_csv([[*r[:3], round(100 * r[3]), None, r[5]] for r in ROWS])).unseen
+    counts = {name: int(rows.sum()) for name, rows in found.items()}
+    notes = features.unseen_notes(model.columns, counts, len(ROWS))
+    assert [note.partition(":")[0] for note in notes] == [
+        "Check column visits",
+        "Check column balance",
+    ]
 
 
 def test_a_column_that_gives_the_label_away_is_told_from_a_useful_one():

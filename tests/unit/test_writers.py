@@ -46,13 +46,26 @@ def test_csv_quotes_only_the_cells_that_need_it():
 
 
 def test_a_workbook_has_numbers_and_dates_only_where_nothing_is_lost():
-    typed = {"-12": -12, "1.50": 1.5, "2024-02-29": datetime(2024, 2, 29)}
-    texts = ["00042", "4111111111111111", "1e5", "2023-02-29", "=1+1", "<r><t>x</t></r>", "猫"]
+    typed = {"-12": -12, "1.50": 1.5, "2024-02-29": datetime(2024, 2, 29), "TRUE": True}
+    texts = ["1e5", "2023-02-29", "=1+1", "<r><t>x</t></r>", "猫"]
     sheet = openpyxl.load_workbook(io.BytesIO(written(".xlsx", [*typed, *texts]))).active
     header, *cells = sheet["A"]
     assert [cell.value for cell in (header, *cells)] == ["a,b", *typed.values(), *texts]
     assert {cell.data_type for cell in cells[len(typed) :]} == {"s"}
     assert cells[1].number_format == "0.00"
+
+
+@pytest.mark.parametrize("code", ["02134", "4111111111111111"])
+def test_a_workbook_keeps_a_column_of_codes_as_text(code):
+    sheet = openpyxl.load_workbook(io.BytesIO(written(".xlsx", ["10001", code]))).active
+    assert [cell.value for cell in sheet["A"][1:]] == ["10001", code]
+
+
+def test_a_workbook_takes_parquets_times_and_gaps():
+    time = datetime(2024, 1, 2, 3, 4, 5)
+    batch = pa.record_batch({"time": pa.array([time], pa.timestamp("ns")), "gap": [float("nan")]})
+    WRITERS[".xlsx"](file := io.BytesIO(), batch.schema, [batch])
+    assert list(openpyxl.load_workbook(file).active.values)[1] == (time, None)
 
 
 def test_a_workbook_cuts_no_cell_short():

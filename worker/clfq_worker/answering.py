@@ -79,9 +79,8 @@ def result(
         confidence += tally["confidence"]
     job, notes = context.job, []
     if errors := totals["errors"]:
-        more = f" and {errors - 3:,} more" * (errors > 3)
         notes.append(
-            f"Could not read {text.count(errors, job.noun)}: {', '.join(examples[:3])}{more}."
+            f"Could not read {text.count(errors, job.noun)}: {text.some(examples, 3, errors)}."
         )
     found = {"model": job.spec["model"], "classes": classes, "notes": notes}
     found |= {"counts": {"predicted": predicted.total(), "errors": errors}}

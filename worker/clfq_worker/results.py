@@ -33,6 +33,7 @@ class Trained:
     options: Mapping[str, Any]  # those that were left to clfq, as it settled them
     notes: Sequence[str]
     params: Mapping[str, Any] = field(default_factory=dict)  # more for MLflow
+    curves_of: str = ""  # where that is not simply the model
 
     @property
     def split(self) -> str | None:
@@ -60,8 +61,9 @@ def conclude(
     job, at = context.job, resumable.learner.position
     dataset, scores = job.result or {}, trained.scores.get(trained.split or "")
     notes = [*trained.notes, *_threshold_notes(trained, job.noun)]
-    skipped = dataset["counts"]["skipped"]
-    skips = [f"Skipped {text.count(skipped, job.noun)}: dataset.html says why."] * bool(skipped)
+    shown = [*dataset.get("warnings", ()), *notes]
+    if skipped := dataset["counts"]["skipped"]:
+        shown.append(f"Skipped {text.count(skipped, job.noun)}: dataset.html says why.")
     report = Report(
         name=f"Job {context.claim.job}: {job.spec['data']}",
         model=f"{trained.title}; {text.count(dataset['counts']['train'], f'training {job.noun}')}",
@@ -69,10 +71,11 @@ def conclude(
         classes=trained.classes,
         scores=scores,
         split=trained.split,
-        notes=[*dataset.get("warnings", ()), *notes, *skips],
+        notes=shown,
         evidence=evidence,
         curves=at.curves,
         best_epoch=at.best_epoch,
+        curves_of=trained.curves_of,
         trials=dataset.get("trials", ()),
     )
     made = trained.bundle | report.files() | {RECIPE: _recipe(context, trained.options)}
@@ -91,7 +94,8 @@ def conclude(
         "per_class": per_class(scores, trained.classes) if scores else {},
         "notes": list(dict.fromkeys([*dataset["notes"], *notes])),
     }
-    params = {**trained.params, **trained.options, **_versions(), "trained_on": context.device.type}
+    settled = {name: value for name, value in trained.options.items() if value is not None}
+    params = {**trained.params, **settled, **_versions(), "trained_on": context.device.type}
     params["weights_digest"] = files.get(BUNDLE_WEIGHTS) or files[BUNDLE_TREES]
     return Outcome(
         output={"params": params}, files=files, result=dataset | result, points=resumable.points()

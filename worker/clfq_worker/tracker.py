@@ -54,7 +54,7 @@ class Tracker(threading.Thread):
             if problem != self._last_problem:
                 log.warning("MLflow is behind on job %s: %s", job, problem)
             self._last_problem = problem
-            waiting_for = f"MLflow at {self._cluster.mlflow_url}: {problem}"
+            waiting_for = f"MLflow at {self._cluster.mlflow.url}: {problem}"
             self._cluster.refresh()
             self._cluster.ledger.postpone_tracking(job, _RETRY_SECONDS, waiting_for)
             return False

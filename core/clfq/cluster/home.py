@@ -11,7 +11,7 @@ from urllib.parse import quote, urlsplit
 import psutil
 from pydantic import Field
 
-from clfq.errors import Stopped, Unreachable
+from clfq.errors import StackStopped, Unreachable
 from clfq.files import write_private
 from clfq.jobs.record import Record
 from clfq.settings import Settings
@@ -126,7 +126,7 @@ class StackHome:
                 "and `clfq connect` joins another."
             )
         if not self.running():
-            raise Stopped("The local stack is stopped. Start it with `clfq up`.")
+            raise StackStopped("The local stack is stopped. Start it with `clfq up`.")
         if not self.config().redis and not self.listens("redis"):
             raise Unreachable(f"The local Redis is not up. Its log is {self.logs / 'redis.log'}.")
         return self.url()

@@ -1,14 +1,9 @@
 """Joining a cluster: from one URL to its ledger, its workers, its store and its MLflow."""
 
-import base64
 import json
-import os
-import time
-from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -18,6 +13,7 @@ from redis.retry import Retry
 
 from clfq import keys
 from clfq.cluster.home import StackHome, bracketed
+from clfq.cluster.mlflow_server import BLOBS, MlflowServer
 from clfq.errors import BadInput, Unreachable
 from clfq.jobs.broker import Broker
 from clfq.jobs.ledger import Ledger
@@ -31,8 +27,6 @@ if TYPE_CHECKING:
 
 # Raise this when a release changes what the keys, the messages or the steps mean.
 PROTOCOL = 1
-BLOBS = "clfq-blobs"  # the store's folder among MLflow's artifacts
-_TRUSTED = "MLFLOW_TRACKING_SERVER_CERT_PATH"
 
 
 class ClusterInfo(Record):
@@ -87,27 +81,6 @@ def reaching(address: str | None = None) -> Iterator[None]:
         ) from None
 
 
-def _bypass_proxy(url: str) -> dict[str, str]:
-    """A web proxy would be sent the secret in the clear. HTTP libraries heed these variables."""
-    proxies = ("http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY")
-    if not url.startswith("http:") or not any(map(os.environ.get, proxies)):
-        return {}
-    hosts = (os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or "").split(",")
-    listed = ",".join(dict.fromkeys(filter(None, [*hosts, urlsplit(url).hostname])))
-    os.environ.update(bypass := {"no_proxy": listed, "NO_PROXY": listed})
-    return bypass
-
-
-def _login() -> str | None:
-    """USER:PASSWORD for a team's MLflow, from where MLflow's own client takes them."""
-    from configparser import ConfigParser
-
-    (saved := ConfigParser()).read(Path("~/.mlflow/credentials").expanduser())
-    names = ("MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD")
-    found = [os.environ.get(name) or saved.get("mlflow", name, fallback="") for name in names]
-    return ":".join(found) if all(found) else None
-
-
 class Cluster:
     """The cluster named by CLFQ_URL, else by `clfq connect`, else this machine's own stack."""
 
@@ -151,58 +124,14 @@ class Cluster:
             vars(self).pop("_remote", None)
 
     @property
-    def mlflow_url(self) -> str:
+    def mlflow(self) -> MlflowServer:
         if self.settings.mlflow_url and not self.stack:
-            return self.settings.mlflow_url.rstrip("/")
-        if isinstance(self.info.mlflow, str):
-            return self.info.mlflow.rstrip("/")
-        return f"http://{bracketed(urlsplit(self.url).hostname or '')}:{self.info.mlflow}"
-
-    def mlflow_environ(self) -> dict[str, str]:
-        """What an MLflow client needs. A team's own server takes the user's own credentials."""
-        environ = {"MLFLOW_TRACKING_URI": self.mlflow_url}
-        if self.info.gated:
-            if self.stack and not self.stack.listens("mlflow"):
-                raise Unreachable("The local MLflow server is not up yet.")
-            environ["MLFLOW_TRACKING_TOKEN"] = self.secret
-            environ |= _bypass_proxy(self.mlflow_url)
-        return environ
-
-    def mlflow_headers(self) -> dict[str, str]:
-        environ = ChainMap(self.mlflow_environ(), os.environ)
-        if not self.info.gated and (login := _login()):
-            basic = base64.b64encode(login.encode()).decode()
-            return {"Authorization": f"Basic {basic}"}
-        token = environ.get("MLFLOW_TRACKING_TOKEN")
-        return {"Authorization": f"Bearer {token}"} if token else {}
-
-    def check_mlflow(self) -> None:
-        """Raise Unreachable unless MLflow answers and lets us in. A local one may be starting."""
-        from ssl import create_default_context
-        from urllib.error import HTTPError
-        from urllib.request import Request, urlopen
-
-        deadline = time.monotonic() + 60
-        while self.stack and self.info.gated and time.monotonic() < deadline:
-            if self.stack.listens("mlflow"):
-                break
-            time.sleep(0.1)
-        url = f"{self.mlflow_url}/api/2.0/mlflow/experiments/search?max_results=1"
-        try:
-            trust = (
-                create_default_context(cafile=file) if (file := os.environ.get(_TRUSTED)) else None
-            )
-            urlopen(Request(url, headers=self.mlflow_headers()), timeout=20, context=trust).close()
-        except HTTPError as error:
-            raise Unreachable(
-                f"MLflow at {self.mlflow_url} answers {error.code} {error.reason}. A team's own "
-                "server needs its MLFLOW_TRACKING_* credentials on this machine."
-            ) from None
-        except OSError as error:
-            raise Unreachable(
-                f"MLflow at {self.mlflow_url} does not answer: {getattr(error, 'reason', error)}. "
-                "Open or forward its port, or set CLFQ_MLFLOW_URL to where this machine finds it."
-            ) from None
+            url = self.settings.mlflow_url
+        elif isinstance(self.info.mlflow, str):
+            url = self.info.mlflow
+        else:
+            url = f"http://{bracketed(urlsplit(self.url).hostname or '')}:{self.info.mlflow}"
+        return MlflowServer(url.rstrip("/"), self.secret if self.info.gated else None, self.stack)
 
     @cached_property
     def store(self) -> "Store":
@@ -220,7 +149,4 @@ class Cluster:
     def _remote(self) -> "Remote":
         from clfq.store.remote import Remote
 
-        if self.info.store:
-            return Remote(self.info.store)
-        proxy = f"{self.mlflow_url}/api/2.0/mlflow-artifacts/artifacts/{BLOBS}"
-        return Remote(proxy, self.mlflow_headers(), os.environ.get(_TRUSTED))
+        return Remote(self.info.store) if self.info.store else self.mlflow.blobs()

@@ -37,7 +37,7 @@ def run_workers(
     chosen = slots(gpus(), template, only=_chosen(gpu_choice), per_gpu=per_gpu)
     cluster = Cluster(settings)
     try:
-        cluster.check_mlflow()
+        cluster.mlflow.check()
     except Unreachable as problem:
         reporter.note(f"{problem}\nThe worker starts anyway; its jobs wait until MLflow answers.")
 

@@ -118,5 +118,7 @@ class _Dealer:
                 ):
                     total -= self._move(group, split)
             if total == wanted[split] > 0 and split != UNUSED:  # better too large than empty
-                any(self._move(group, split) for group in np.argsort(self._sizes, kind="stable"))
+                for group in np.argsort(self._sizes, kind="stable"):
+                    if self._move(group, split):
+                        break
         return np.array(self._dealt, np.int64)[self._groups]

@@ -48,6 +48,7 @@ class TableFile(NamedTuple):
 class TableManifest(_Stored):
     files: list[TableFile]  # DATA comes first
     ignored: list[str] = []
+    categorical: list[str] = []
     how: str  # DATA was read, in words
     notes: list[str]
     # Once it is a dataset:

@@ -45,7 +45,9 @@ def labels(cells: Cells) -> Labels:
     numbers = {name: number for number, name in enumerate(names)}
     forms = Counter(spelt[value] for value, _ in set(zip(values, written, strict=True)))
     merged = text.some([name for name in names if forms[name] > 1])
-    notes = [f"Labels that differ only in case or spacing are one class: {merged}."] * bool(merged)
+    notes = (
+        [f"Labels that differ only in case or spacing are one class: {merged}."] if merged else []
+    )
     return Labels(
         names, np.array([numbers.get(spelt[value], -1) for value in values])[index], notes
     )

@@ -78,13 +78,12 @@ def pool(files: Sequence[Labelled]) -> Pool:
     )
 
 
-def kinds(file: Labelled, ignored: Sequence[str]) -> list[Column]:
+def kinds(file: Labelled, ignored: Sequence[str], categorical: Sequence[str]) -> list[Column]:
     """Each column of DATA, going by the rows that the user has not held out."""
     rows = file.usable & (file.given <= 0)
     sheet = file.sheet if rows.all() else file.sheet.only(rows)
-    settled = dict.fromkeys(ignored, "ignored") | {
-        title: role for role, title in file.parts.items()
-    }
+    settled = dict.fromkeys(categorical, "category") | dict.fromkeys(ignored, "ignored")
+    settled |= {title: role for role, title in file.parts.items()}
     columns = [
         Column(name, settled[name]) if name in settled else detect(name, cells, sheet)
         for name, cells in sheet.cells.items()
@@ -100,15 +99,15 @@ def _left_out(columns: Sequence[Column]) -> list[str]:
     return [f"Left out {why}: {text.some(found, 8)}." for why, found in groups.items() if found]
 
 
-def notes(files: Sequence[Labelled], columns: Sequence[Column], rows: "Rows") -> list[str]:
+def notes(files: Sequence[Labelled], columns: Sequence[Column], rows: "Divided") -> list[str]:
     found, start = _left_out(columns), 0
     for file in files:
         errors = rows.errors[start : (start := start + file.sheet.rows)]
         for reason, count in Counter(filter(None, errors.tolist())).most_common(4):
             lines = text.lines(file.lines[errors == reason].tolist())
             found.append(f"Skipped {text.count(count, 'row')} ({reason}): {lines} of {file.name}.")
-    strays = [f"{c.name} has {text.some(c.strays, 2)}" for c in columns if c.strays]
-    found += [f"Taken as missing, among numbers or dates: {text.some(strays, 5)}."] * bool(strays)
+    if strays := [f"{c.name} has {text.some(c.strays, 2)}" for c in columns if c.strays]:
+        found.append(f"Taken as missing, among numbers or dates: {text.some(strays, 5)}.")
     used = rows.identities[rows.splits != OPEN]
     if (repeats := len(used) - len(np.unique(used))) and not rows.natural:
         found.append(
@@ -127,13 +126,12 @@ class Earlier(NamedTuple):
 
 
 @dataclass
-class Rows:
+class Divided:
     """Every row of a dataset's files, as one array for each fact."""
 
     labels: Numbers
     identities: Hashes  # equal for rows whose features are
     contents: Hashes  # the same, but telling natural repeats apart
-    cases: Hashes  # the identities, but telling apart rows whose free text differs
     groups: Numbers  # in a seeded order
     splits: Numbers  # OPEN where there is an error
     errors: NDArray[np.object_]
@@ -156,29 +154,26 @@ def divide(
     split: str | None,
     seed: int,
     earlier: Earlier | None,
-) -> Rows:
+) -> Divided:
     classes = files[0].classes()
     labels = np.concatenate([file.numbered(classes) for file in files])
     given, errors = (
         np.concatenate([getattr(f, name) for f in files]) for name in ("given", "errors")
     )
-    sheets = [(file.sheet, matched(columns, file.sheet)) for file in files]
-    by_file = [features.fingerprints(columns, *sheet) for sheet in sheets]
+    by_file = [
+        features.fingerprints(columns, f.sheet, their_names(columns, f.sheet)) for f in files
+    ]
     cells = list(map(np.concatenate, zip(*by_file, strict=True)))
     identities = contents = mixed(*cells)
-    parts = np.split(identities, np.cumsum([file.sheet.rows for file in files[:-1]], dtype=int))
-    cases = np.concatenate(
-        [features.cases(columns, *sheet, part) for sheet, part in zip(sheets, parts, strict=True)]
-    )
     if natural := features.repeats_are_natural(
         [column[(errors == "") & (given <= 0)] for column in cells]
     ):
         contents = mixed(identities, labels, _occurrences(mixed(identities, labels)))
     for number, name in () if natural else enumerate(SPLITS[:2]):
-        held_out = np.flatnonzero((errors == "") & (given > number))
-        sources = (errors == "") & (given.clip(0) == number)
-        copied = np.isin(cases[held_out], [identities[sources], cases[sources]])
-        errors[held_out[copied]] = f"the same features as a row in {name}"
+        sources = contents[(errors == "") & (given.clip(0) == number)]
+        errors[(errors == "") & (given > number) & np.isin(contents, sources)] = (
+            f"the same features as a row in {name}"
+        )
 
     usable = errors == ""
     before = np.full(len(labels), OPEN)
@@ -195,10 +190,10 @@ def divide(
     for members, reason in list(parted(numbered, splits)):
         errors[members], splits[members] = reason, OPEN
     kept = int(np.sum((before != OPEN) & (errors == "") & (splits != UNUSED))) if earlier else None
-    return Rows(labels, identities, contents, cases, groups, splits, errors, natural, kept)
+    return Divided(labels, identities, contents, groups, splits, errors, natural, kept)
 
 
-def matched(columns: Sequence[Column], sheet: Sheet) -> dict[str, str]:
+def their_names(columns: Sequence[Column], sheet: Sheet) -> dict[str, str]:
     return names.match(list(map(vars, columns)), [n for n in sheet.cells if n not in (LINE, FAULT)])
 
 

@@ -34,8 +34,9 @@ class Pool(NamedTuple):
         """With the user's own val set, a test set is only cut when `split` asks for one."""
         sizes = dict(zip(SPLITS, split_sizes(split or DEFAULT), strict=True))
         total = sum(sizes.values())
-        for name in {*self.own, *["test"] * ("val" in self.own and split is None)}:
-            sizes[name] = 0
+        sizes |= dict.fromkeys(self.own, 0)
+        if "val" in self.own and split is None:
+            sizes["test"] = 0
         if total > 10 and round(total, 6) != 100:  # counts
             if (wanted := sum(sizes.values())) > self.labelled:
                 raise BadInput(

@@ -1,5 +1,6 @@
 """A table of results as an Excel workbook, in which no cell is ever a formula."""
 
+import math
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -16,7 +17,10 @@ from clfq.ml.tables.cells import as_text
 _MOST = {"rows": 2**20 - 1, "columns": 2**14, "characters in a cell": 2**15 - 1}
 # Only what Excel can show as it was written, so not 00042, a long id or a date before 1901.
 _NUMBER = re.compile(r"0|-?[1-9][0-9]{0,10}|(?=.{3,16}$)-?(0|[1-9][0-9]{0,10})\.[0-9]+")
-_DATE = re.compile(r"(19[0-9][1-9]|19[1-9]0|2[0-9]{3})-[0-9]{2}-[0-9]{2}( [0-9]{2}(:[0-9]{2}){2})?")
+_CODE = re.compile(r"0[0-9]+|[0-9]{12,}")
+_DATE = re.compile(
+    r"(19[0-9][1-9]|19[1-9]0|2[0-9]{3})-[0-9]{2}-[0-9]{2}( [0-9]{2}(:[0-9]{2}){2}(\.0+)?)?"
+)
 
 
 def check_fits(what: str, count: int) -> None:
@@ -30,12 +34,12 @@ def write_xlsx(file: BinaryIO, schema: pa.Schema, batches: Iterable[pa.RecordBat
     from xlsxwriter import Workbook
 
     check_fits("columns", len(schema))
-    options = {"constant_memory": True, "nan_inf_to_errors": True, "use_zip64": True}
+    options = {"constant_memory": True, "use_zip64": True}
     with TemporaryDirectory() as scratch, Workbook(file, options | {"tmpdir": scratch}) as book:
         sheet = _Sheet(book, schema.names)
         for batch in batches:
             for start in range(0, len(batch), 4096):
-                sheet.add(zip(*map(_values, batch.slice(start, 4096).columns), strict=True))
+                sheet.add(list(map(_values, batch.slice(start, 4096).columns)))
 
 
 def _values(column: pa.Array) -> list[Any]:
@@ -53,17 +57,22 @@ class _Sheet:
             self._sheet.set_column(place, place, min(max(len(name) + 2, 12), 40))
             self._text(place, name)
 
-    def add(self, rows: Iterable[Iterable[Any]]) -> None:
-        for row in rows:
+    def add(self, columns: list[list[Any]]) -> None:
+        if not self._row:  # 10001 is a code too, in a column that has 02134
+            self._codes = [any(_CODE.fullmatch(str(cell)) for cell in cells) for cells in columns]
+        for row in zip(*columns, strict=True):
             self._row += 1
             check_fits("rows", self._row)
             for place, value in enumerate(row):
-                if isinstance(value, bool | float):
+                if isinstance(value, str):
+                    (self._text if self._codes[place] else self._as_typed)(place, value)
+                elif value is not None and math.isfinite(value):
                     self._sheet.write(self._row, place, value)
-                elif value:
-                    self._as_typed(place, value)
 
     def _as_typed(self, place: int, cell: str) -> None:
+        if cell.lower() in ("true", "false"):
+            self._sheet.write_boolean(self._row, place, cell.lower() == "true")
+            return
         if _NUMBER.fullmatch(cell):
             decimals = len(cell.partition(".")[2])
             style = self._style(f"0.{'0' * decimals}") if decimals else None
@@ -82,5 +91,5 @@ class _Sheet:
         check_fits("characters in a cell", len(cell))
         if cell.startswith("<r>"):  # which XlsxWriter would pass on as XML
             self._sheet.write_rich_string(self._row, place, cell[0], cell[1], cell[2:])
-        else:
+        elif cell:
             self._sheet.write_string(self._row, place, cell)

@@ -4,11 +4,9 @@ Celery's own presence needs a broadcast and a timeout for each question. Routing
 move, so workers keep these entries alive instead.
 """
 
-from itertools import count
-
 from redis import Redis
 
-from clfq import keys
+from clfq import keys, text
 from clfq.jobs.record import PUBLISH, Job, Record
 
 
@@ -53,10 +51,9 @@ class Roster:
 
     def reserve(self, wanted: str) -> str:
         """`wanted`, with a number after it if a live worker has that name."""
-        names = (wanted if n == 1 else f"{wanted}-{n}" for n in count(1))
         return next(
             name
-            for name in names
+            for name in text.numbered(wanted, "-")
             if self._redis.set(keys.WORKER.format(name), "", nx=True, px=self._lease_ms)
         )
 

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from clfq.jobs.record import PUBLISH, SEARCH, Step
+from clfq.ml.auto import TABLE_MODELS
 from clfq.specs import Spec, TrainSpec
 
 
@@ -54,12 +55,10 @@ def steps(spec: Spec, noun: str) -> list[Step]:
         learn = [Step("prepare"), Step("embed", device, sharded=True), Step("train", device)]
         label = Step("predict", device, sharded=True)
     else:
-        trees_alone = isinstance(spec, TrainSpec) and spec.model == "gbdt"
-        dataset, label = (
-            [Step("tabulate")],
-            Step("classify", "gpu" if device == "gpu" else "cpu", True),
-        )
-        learn = [Step("fit")] if trees_alone else [Step("rival", device), Step("fit", device)]
+        dataset = [Step("tabulate")]
+        networked = isinstance(spec, TrainSpec) and TABLE_MODELS[spec.model].network
+        learn = [Step("rival", device), Step("fit", device)] if networked else [Step("fit")]
+        label = Step("classify", "gpu" if device == "gpu" else "cpu", sharded=True)
     return {
         "preprocess": [*dataset, PUBLISH],
         "train": [*dataset, *learn, PUBLISH],

@@ -1,10 +1,25 @@
-"""What `--model auto` chooses. Nothing here imports torch, so a client can ask too."""
+"""Our own models, and what `auto` chooses. Nothing here imports torch, so a client can ask too."""
 
 from typing import NamedTuple
 
 _MOBILENET = "mobilenetv3_large_100.ra_in1k"
 _DINO = "vit_small_patch14_dinov2.lvd142m"
 TINY_SIDE = 28  # digits and the like: a network from scratch is both better and quicker
+
+
+class Parts(NamedTuple):
+    trees: bool
+    network: bool
+
+
+TABLE_MODELS = {
+    "auto": Parts(trees=True, network=True),
+    "gbdt": Parts(trees=True, network=False),
+    "mlp": Parts(trees=False, network=True),
+    "layers": Parts(trees=False, network=True),  # a recipe's
+}
+OWN_MODELS = ("cnn", "layers")  # for images; they start untrained
+IMAGE_MODELS = ("auto", *OWN_MODELS)  # any other name is timm's or torchvision's
 
 
 class Choice(NamedTuple):

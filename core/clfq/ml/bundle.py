@@ -21,7 +21,7 @@ FORMAT = 1
 class Predictions(NamedTuple):
     probabilities: NDArray[np.float32]  # [input, class]; NaN where there is an error
     errors: list[str | None]
-    unseen: dict[str, NDArray[np.bool_]] = {}  # by column: the rows with a category that is new
+    unseen: dict[str, NDArray[np.bool_]] = {}  # by column: the rows with a value unlike training's
 
     def unseen_counts(self) -> dict[str, int]:
         return {name: int(rows.sum()) for name, rows in self.unseen.items()}

@@ -71,8 +71,10 @@ class Classifier:
         elif found.unseen:
             from .tables.features import unseen_notes
 
-            notes = unseen_notes(self._bundle.columns, found.unseen_counts(), len(found.errors))
-            warnings.warn(" ".join(notes), stacklevel=2)
+            for note in unseen_notes(
+                self._bundle.columns, found.unseen_counts(), len(found.errors)
+            ):
+                warnings.warn(note, stacklevel=2)
         indexed = isinstance(inputs, pd.DataFrame | pd.Series) and not self._served
         frame = pd.DataFrame(columns, index=inputs.index if indexed else None)
         return (
@@ -83,9 +85,7 @@ class Classifier:
         """For each row, since a caller over HTTP sees nothing else."""
         said = np.full(len(found.errors), "", object)
         for column in (c for c in self._bundle.columns if c.name in found.unseen):
-            said[found.unseen[column.name]] += (
-                f"{column.name} is none of training's values ({column.listed()}). "
-            )
+            said[found.unseen[column.name]] += f"{column.name} is {column.oddness}. "
         return np.array([words.strip() or None for words in said], object)
 
     def _rows(self, frame: pd.DataFrame) -> Predictions:

@@ -60,8 +60,10 @@ class Layers(nn.Module):
                     f"{found}{cause}."
                 ) from error
             # Pooling before a ReLU gives the same numbers for a quarter of the work.
-            swap = layer["type"] == "maxpool" and modules and isinstance(modules[-1], nn.ReLU)
-            modules[len(modules) - bool(swap) : len(modules) - bool(swap)] = added
+            if layer["type"] == "maxpool" and modules and isinstance(modules[-1], nn.ReLU):
+                modules[-1:-1] = added
+            else:
+                modules += added
         self.layers = nn.Sequential(*modules)
         for module in modules if init != "torch" else []:
             if isinstance(module, nn.Conv2d | nn.Linear) and module.bias is not None:

@@ -28,11 +28,8 @@ _FEATURES = (
 
 def onnx_files(files: Mapping[str, bytes]) -> tuple[dict[str, bytes], float]:
     """Also how far its probabilities are from the original's, on generated inputs."""
-    config, bundle, draw = (
-        read_config(files),
-        classifier.load(files, "cpu"),
-        np.random.default_rng(0),
-    )
+    config, bundle = read_config(files), classifier.load(files, "cpu")
+    draw = np.random.default_rng(0)
     inputs: NDArray[Any]
     if isinstance(bundle, TableBundle):
         if bundle.trees or not bundle.network:

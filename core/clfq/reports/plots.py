@@ -1,6 +1,7 @@
 """Plots as SVG. A browser draws their text, so class names in any script come out right."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -42,7 +43,7 @@ def _chart(title: str, x_label: str, lines: Mapping[str, Line], kept: float | No
         title=title,
         x_label=x_label,
         x_ticks=[(at_x(x), f"{x:g}") for x in x_ticks],
-        y_ticks=[(at_y(y), f"{y:g}") for y in y_ticks],
+        y_ticks=[(at_y(y), re.sub(r"e\+0?", "e", f"{y:g}")) for y in y_ticks],
         lines={name: [(at_x(x), at_y(y)) for x, y in line] for name, line in lines.items()},
         kept=at_x(kept) if kept else None,
     )

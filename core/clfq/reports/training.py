@@ -54,7 +54,7 @@ class Evidence(NamedTuple):
     mistakes: Sequence[Slip]
     doubted: Sequence[Slip] = ()
     columns: Sequence[ColumnFacts] = ()
-    file: str = ""  # that the mistaken rows are in
+    files: Sequence[str] = ()  # that the mistaken rows are in
 
 
 def per_class(scores: Scores, classes: Sequence[str]) -> dict[str, dict[str, float | None]]:
@@ -74,7 +74,7 @@ def overfitting(
     last = curves[-1]
     if "val/accuracy" not in last or last["train/accuracy"] - last["val/accuracy"] < 0.15:
         return None
-    kept = f"Epoch {best_epoch} was kept. " if 0 < best_epoch < len(curves) else ""
+    kept = f"Epoch {best_epoch} was kept. " if best_epoch < len(curves) else ""
     other = "" if pretrained else ", or a pretrained --model"
     return (
         f"It overfits: by the last epoch it is right on {last['train/accuracy']:.0%} of the images "
@@ -95,6 +95,7 @@ class Report:
     evidence: Evidence
     curves: Sequence[Mapping[str, float]] = ()
     best_epoch: int = 0
+    curves_of: str = ""
     trials: Sequence[Mapping[str, Any]] = ()  # of a sweep, the best first
 
     def files(self) -> dict[str, bytes]:

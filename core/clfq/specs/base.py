@@ -28,7 +28,7 @@ FOR_IMAGES = (
 )
 FOR_TREES = ("leaves", "min_leaf")
 FOR_NETWORKS = ("batch_size", "optimizer", "schedule", "weight_decay", "label_smoothing")
-FOR_ROWS = ("ignore", "decimal", "dates", *FOR_TREES)
+FOR_ROWS = ("ignore", "categorical", "decimal", "dates", *FOR_TREES)
 QUEUEING = ("experiment", "priority", "after", "queue", "timeout", "device")
 WORKBOOKS = "xls[xm]?|ods"  # their extensions
 # What other tools call our options.
@@ -37,9 +37,9 @@ SYNONYMS = {
     **dict.fromkeys(("image_size", "img_size", "imgsz"), "size"),
     **dict.fromkeys(("arch", "backbone"), "model"),
     **dict.fromkeys(("drop", "exclude"), "ignore"),
+    **dict.fromkeys(("num_leaves", "max_depth"), "leaves"),
     "learning_rate": "lr",
     "threshold": "min_confidence",
-    "num_leaves": "leaves",
 }
 
 JobId = Annotated[int, BeforeValidator(values.job_id)]

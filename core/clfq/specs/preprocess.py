@@ -22,6 +22,9 @@ class PreprocessSpec(LabelledSpec):
     ignore: Annotated[tuple[Name, ...], BeforeValidator(values.many)] = Field(
         (), title="COLUMN", description="Leave a table's column out. May be repeated."
     )
+    categorical: Annotated[tuple[Name, ...], BeforeValidator(values.many)] = Field(
+        (), title="COLUMN", description="Take a column's numbers as codes. May be repeated."
+    )
     group_by: Name | None = Field(
         None, title="COLUMN", description="Keep rows that share this column's value in one split."
     )

@@ -13,7 +13,7 @@ from pydantic import (
 
 from clfq import values
 from clfq.errors import BadInput
-from clfq.specs.base import FOR_NETWORKS, FOR_TREES, VIEWS, flag, meant
+from clfq.specs.base import FOR_IMAGES, FOR_NETWORKS, FOR_ROWS, FOR_TREES, VIEWS, flag, meant
 from clfq.specs.train import TrainSpec
 
 MAX_TRIALS = 1000
@@ -72,8 +72,9 @@ class SweepSpec(TrainSpec):
             )
         for name in self.tries:
             if name not in TRIED:
-                hint = f" Did you mean {close}?" if (close := meant(name, TRIED)) else ""
-                raise BadInput(f"--try {name}: a sweep can try {', '.join(TRIED)}.{hint}")
+                fit = [n for n in TRIED if n not in (FOR_IMAGES if noun == "row" else FOR_ROWS)]
+                hint = f" Did you mean {close}?" if (close := meant(name, fit)) else ""
+                raise BadInput(f"--try {name}: this sweep can try {', '.join(fit)}.{hint}")
             if name in self.model_fields_set and self.given([name]) and not self.recipe:
                 raise BadInput(f"Give either {flag(name)} or --try {name}=...")
             if re.fullmatch(r"[0-9.]+-[0-9.]+", written := self.ends(name)[0]):

@@ -9,12 +9,10 @@ from pydantic import (
 
 from clfq import recipes, values
 from clfq.errors import BadInput
+from clfq.ml.auto import IMAGE_MODELS, OWN_MODELS, TABLE_MODELS
 from clfq.recipes.layers import Layer
 from clfq.specs.base import FOR_NETWORKS, FOR_TREES, VIEWS, Device, Name
 from clfq.specs.preprocess import PreprocessSpec
-
-OWN_MODELS = ("cnn", "layers")  # any other for images, but auto, is timm's or torchvision's
-_TABLE_MODELS = ("auto", "mlp", "gbdt", "layers")
 
 
 def _augmentation(most: float, title: str, description: str) -> Any:
@@ -107,18 +105,12 @@ class TrainSpec(PreprocessSpec):
 
     def check(self, noun: str) -> None:
         super().check(noun)
-        if self.model not in (_TABLE_MODELS if noun == "row" else {self.model} - {"mlp", "gbdt"}):
-            found, choice = (
-                ("is a table", "mlp or gbdt")
-                if noun == "row"
-                else ("holds images", "cnn or a name such as resnet18")
-            )
-            raise BadInput(f"--model {self.model}: {self.data} {found}, so give auto, {choice}.")
-        if noun == "row" and (
-            unfit := self.given(FOR_NETWORKS if self.model in ("auto", "gbdt") else FOR_TREES)
-        ):
+        if noun == "row":
+            self._check_table_model()
+        elif self.model in TABLE_MODELS and self.model not in IMAGE_MODELS:
             raise BadInput(
-                f"{unfit[0]} needs --model {'mlp' if self.model in ('auto', 'gbdt') else 'gbdt'}."
+                f"--model {self.model}: {self.data} holds images, so give auto, cnn or a name "
+                "such as resnet18."
             )
         kinds = [layer.type for layer in self.layers or []]
         if self.model == "layers" and (kinds[-1:] != ["output"] or kinds.count("output") > 1):
@@ -135,3 +127,11 @@ class TrainSpec(PreprocessSpec):
         varied = any(getattr(self, name) for name in VIEWS) or self.augment not in (None, "none")
         if self.tune == "head" and varied:
             raise BadInput("--tune head sees each image once, so cannot augment. Use --tune last.")
+
+    def _check_table_model(self) -> None:
+        if not (parts := TABLE_MODELS.get(self.model)):
+            raise BadInput(
+                f"--model {self.model}: {self.data} is a table, so give auto, mlp or gbdt."
+            )
+        if unfit := self.given(FOR_NETWORKS if parts.trees else FOR_TREES):
+            raise BadInput(f"{unfit[0]} needs --model {'mlp' if parts.trees else 'gbdt'}.")

@@ -54,7 +54,7 @@ class Store:
         """Send `data` unless the store has it. With `cache`, also keep a copy on this machine."""
         digest = hashlib.sha256(data).hexdigest()
         missing = self.keep([digest])
-        if cache if self.remote else missing:
+        if (self.remote and cache) or (not self.remote and missing):
             self.folder.write(digest, lambda: [data])
         if missing:
             self._send(digest, len(data), lambda: data)

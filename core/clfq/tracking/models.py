@@ -15,7 +15,7 @@ from mlflow.types.schema import AnyType
 
 import clfq.ml
 from clfq.cluster.join import Cluster
-from clfq.jobs.record import REPORT, ROWS, Job
+from clfq.jobs.record import DATASET_REPORT, ROWS, Job
 from clfq.ml import BUNDLE_CONFIG, BUNDLE_FILES
 from clfq.ml.tables.names import FEATURES
 from clfq.outputs import write_files
@@ -35,7 +35,7 @@ def publish(
     with tempfile.TemporaryDirectory() as scratch:
         files = Path(scratch, "files")
         write_files(
-            cluster.store, job, files, (REPORT, ROWS) if job.sweep else ()
+            cluster.store, job, files, (DATASET_REPORT, ROWS) if job.sweep else ()
         )  # its sweep has them
         cluster.store.folder.trim()
         if BUNDLE_CONFIG in job.files:

@@ -12,8 +12,10 @@ from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, Metric, Param, Run, RunTag, ViewType
 from mlflow.exceptions import RestException
 
+from clfq import text
 from clfq.cluster.join import Cluster
 from clfq.jobs.record import PUBLISH, Job, Point
+from clfq.specs import MODEL_KINDS
 from clfq.tracking import JOB_TAG, UID_TAG
 from clfq.tracking.models import publish
 
@@ -117,7 +119,7 @@ def _new_run(mlflow: MlflowClient, cluster: Cluster, job: Job) -> str:
         "mlflow.user": job.user,
         "mlflow.source.name": f"clfq submit {job.kind}",
     }
-    if job.kind in ("train", "sweep") and not job.sweep:
+    if job.kind in MODEL_KINDS and not job.sweep:
         tags["mlflow.note.content"] = _DESCRIPTION
     if job.sweep:
         sweep = cluster.ledger.job(job.sweep)
@@ -133,12 +135,10 @@ def _new_run(mlflow: MlflowClient, cluster: Cluster, job: Job) -> str:
 def _experiment(mlflow: MlflowClient, wanted: str) -> str:
     """A deleted experiment keeps its name in MLflow, so the next free number is added to it."""
     tags = {"mlflow.experimentKind": "custom_model_development"}
-    name, number = wanted, 1
-    while experiment := mlflow.get_experiment_by_name(name):
+    names = text.numbered(wanted, "-")
+    while experiment := mlflow.get_experiment_by_name(name := next(names)):
         if experiment.lifecycle_stage == "active":
             return str(experiment.experiment_id)
-        number += 1
-        name = f"{wanted}-{number}"
     return mlflow.create_experiment(name, tags=tags)
 
 

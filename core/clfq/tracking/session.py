@@ -29,7 +29,7 @@ _environ_lock = threading.RLock()
 @contextmanager
 def session(cluster: Cluster) -> Iterator["MlflowClient"]:
     """MLflow reads credentials from the environment alone, so set them for this block only."""
-    wanted = _QUIET | cluster.mlflow_environ()
+    wanted = _QUIET | cluster.mlflow.environ()
     if cluster.info.gated:  # a password in ~/.mlflow/credentials would win over our token
         wanted |= {"MLFLOW_TRACKING_USERNAME": "clfq", "MLFLOW_TRACKING_PASSWORD": cluster.secret}
     with _environ_lock:
@@ -38,7 +38,7 @@ def session(cluster: Cluster) -> Iterator["MlflowClient"]:
         try:
             from mlflow import MlflowClient
 
-            yield MlflowClient(cluster.mlflow_url, cluster.mlflow_url)
+            yield MlflowClient(cluster.mlflow.url, cluster.mlflow.url)
         finally:
             for name, value in before.items():
                 if value is None:

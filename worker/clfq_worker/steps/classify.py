@@ -21,7 +21,7 @@ def run(context: Context) -> Outcome:
     bundle.threads = torch.get_num_threads()
     table = files.rows(context, context.pack)
     sheet = files.sheet(context, table)
-    matched = rows.matched(bundle.columns, sheet)
+    matched = rows.their_names(bundle.columns, sheet)
     found = bundle.predict(sheet, matched, context.tick)
     errors = found.errors
     if table[FAULT].null_count < len(table):
@@ -36,21 +36,18 @@ def run(context: Context) -> Outcome:
         file = files.listing(context).files[0]
         label = file.parts.get("label") or names.label(list(map(vars, bundle.columns)), matched)
         labelled = rows.Labelled(file.name, sheet, {"label": label})
-        identities = features.mixed(*features.fingerprints(bundle.columns, sheet, matched))
         arrays = {
             "probabilities": found.probabilities,
             "labels": labelled.labels.numbers,
             "readable": np.array([error is None for error in errors]),
-            "contents": features.cases(bundle.columns, sheet, matched, identities),
+            "contents": features.mixed(*features.fingerprints(bundle.columns, sheet, matched)),
             "lines": lines,
         }
         digest = context.store.put(safetensors.numpy.save(arrays), cache=True)
         return Outcome(output=output | {"arrays": digest, "labels": labelled.labels.names})
 
-    inputs, step = (
-        table.drop_columns([LINE, FAULT]),
-        max(1, 5 * answering.CELLS_AT_ONCE // len(bundle.classes)),
-    )
+    inputs = table.drop_columns([LINE, FAULT])
+    step = max(1, 5 * answering.CELLS_AT_ONCE // len(bundle.classes))
     output["parts"] = []
     for part in (slice(start, start + step) for start in range(0, len(table), step)):
         answers, tally = answering.answered(

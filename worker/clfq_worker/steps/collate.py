@@ -6,7 +6,7 @@ from clfq.errors import BadInput
 from clfq.jobs.record import PREDICTIONS, Outcome
 from clfq_worker import answering
 from clfq_worker.context import Context
-from clfq_worker.tables import files
+from clfq_worker.tables import explain, files
 
 
 def run(context: Context) -> Outcome:
@@ -16,7 +16,7 @@ def run(context: Context) -> Outcome:
     result = answering.result(context, context.model_config()["classes"], parts, unread)
     if not result["counts"]["predicted"]:
         raise BadInput(" ".join(result["notes"]))
-    result["notes"] += [*files.unseen_notes(context, outputs), *listing.notes]
-    result |= {"read": listing.how, "unseen": files.unseen(outputs)}
+    result["notes"] += [*explain.unseen_notes(context, outputs), *listing.notes]
+    result |= {"read": listing.how, "unseen": explain.unseen(outputs)}
     index = context.store.put(json.dumps([part["rows"] for part in parts]).encode())
     return Outcome(files={PREDICTIONS: index}, result=result)

@@ -20,6 +20,7 @@ def run(context: Context) -> Outcome:
     result = {k: v for k, v in (winner.result or {}).items() if k not in ("run_id", "model_uri")}
     result |= {"best_trial": winner.id, "best_options": options}
     result |= {"trials": [trial.model_dump() for trial in trials]}
+    # The step now runs as the winner, but outside a sweep, so it scores on test too.
     context.job = winner.model_copy(
         update={"sweep": None, "checkpoint": winner.files[FINAL], "spec": spec, "result": result}
     )

@@ -10,16 +10,16 @@ from clfq.jobs.record import Outcome
 from clfq.ml.bundle import dump_seen
 from clfq.ml.learner import Learner
 from clfq.ml.scores import Scores
-from clfq.ml.tables.boosting import Boosting
+from clfq.ml.tables.boosting import ROUNDS, Boosting
+from clfq.ml.tables.bundle import TableBundle
 from clfq.ml.training import Trainer
 from clfq.reports.table import MISTAKES, column_facts
+from clfq.reports.training import Evidence
 from clfq_worker import results
 from clfq_worker.context import Context
 from clfq_worker.halving import Outrun
 from clfq_worker.resumable import Resumable
-from clfq_worker.tables import files
-
-_NONE = np.zeros(0, np.uint64)
+from clfq_worker.tables import explain, files
 
 
 def run(context: Context) -> Outcome:
@@ -54,17 +54,16 @@ def run(context: Context) -> Outcome:
     }
     natural = (context.job.result or {})["natural_repeats"]
     seen = {
-        s: np.append(dataset.arrays[f"{s}/contents"], dataset.arrays.get(f"{s}/cases", _NONE))
+        s: dataset.arrays[f"{s}/contents"]
         for s in ("train", "val")
         if s in fitting.splits and not natural
     }
     recipe = {name: value for name, value in asdict(learner.recipe).items() if name != "augment"}
-    settled = (
-        "epochs",
-        "lr",
-        "patience",
-        *["batch_size", "optimizer", "schedule"] * (not fitting.has_trees),
-    )
+    settled = ["epochs", "lr"]
+    if "val" in scores:  # without it, --patience is refused
+        settled.append("patience")
+    if not fitting.has_trees:
+        settled += ["batch_size", "optimizer", "schedule"]
     model = spec["model"] if fitting.has_trees else spec["model"].replace("auto", "mlp")
     trained = results.Trained(
         title=_title(learner, share, model),
@@ -74,19 +73,26 @@ def run(context: Context) -> Outcome:
         scores=scores,
         options={name: recipe[name] for name in settled} | {"model": model},
         notes=_notes(scores, classes, spec),
+        curves_of=_curves_of(learner, share),
         params={"network_share": share, **getattr(learner, "parameters", recipe)},
     )
-    split = trained.split or "train"
-    lines, found = dataset.arrays[f"{split}/lines"], scores.get(split)
+    return results.conclude(
+        context, resumable, trained, _evidence(context, dataset, bundle, trained)
+    )
+
+
+def _evidence(
+    context: Context, dataset: files.Dataset, bundle: TableBundle, trained: results.Trained
+) -> Evidence:
+    split, classes = trained.split or "train", trained.classes
+    examples = dataset.fitting.splits[split]
+    mistakes = trained.scores[split].mistakes(MISTAKES) if trained.split else []
     picks = [
-        (int(lines[row]), classes[found.labels[row]], classes[answer], confidence)
-        for found in ([found] if found else [])
-        for row, answer, confidence in found.mistakes(MISTAKES)
+        (row, classes[examples.labels[row]], classes[answer], p) for row, answer, p in mistakes
     ]
-    columns = column_facts(bundle.columns, bundle.importance(fitting.splits[split].features))
-    file = max(dataset.manifest.files, key=lambda file: file.split == split)
-    evidence = files.evidence(context, file, picks, bundle.columns, columns)
-    return results.conclude(context, resumable, trained, evidence)
+    places = [dataset.place(split, pick[0]) for pick in picks]
+    ranked = column_facts(bundle.columns, bundle.importance(examples.features))
+    return explain.evidence(context, picks, places, bundle.columns, ranked)
 
 
 def _title(learner: Learner, share: float, model: str) -> str:
@@ -98,13 +104,23 @@ def _title(learner: Learner, share: float, model: str) -> str:
     return f"a blend of {share:.0%} mlp (a network) and {1 - share:.0%} {trees}" if share else trees
 
 
+def _curves_of(learner: Learner, share: float) -> str:
+    if not isinstance(learner, Boosting):
+        return ""
+    alone = " alone, without the network" if share else ""
+    return f"the trees{alone}. An epoch is {ROUNDS} rounds of boosting"
+
+
 def _notes(scores: dict[str, Scores], classes: list[str], spec: dict[str, object]) -> list[str]:
     if "val" not in scores or spec["balance"] or spec["recall"]:
         return []
     val = scores["val"]
     rare = (val.per_class["recall"] < 0.5) & (3 * val.support < val.support.max())
-    missed = text.some([classes[label] for label in np.flatnonzero(rare)])
+    found = [f"{classes[n]} {val.per_class['recall'][n]:.0%}" for n in np.flatnonzero(rare)]
+    if not found:
+        return []
     return [
-        f"The likeliest class is predicted, so these rare ones are mostly missed: {missed}. "
-        "--balance or --recall CLASS=SHARE finds more, at a cost in accuracy."
-    ] * bool(missed)
+        f"The likeliest class is predicted, so rare ones are often missed. Recall on validation: "
+        f"{text.some(found)}. --balance or --recall CLASS=SHARE finds more, at a cost in "
+        "accuracy."
+    ]

@@ -53,10 +53,8 @@ def _preview(
     picked = sorted(sorted(readable, key=lambda n: (samples[n].pack, samples[n].row))[:_PREVIEWED])
     for number, data in zip(picked, predicted.files(picked), strict=True):
         probabilities = predicted.probabilities(slice(number, number + 1))
-        answer, uri = (
-            calibration.decide(probabilities)[0],
-            data_uri(decode.preview(data, predicted.decoding)[0]),
-        )
+        answer = calibration.decide(probabilities)[0]
+        uri = data_uri(decode.preview(data, predicted.decoding)[0])
         cards.append((samples[number].path, uri, classes[answer], probabilities[0, answer]))
     counts = {"total": len(samples), "readable": len(readable)}
     return render("preview.html", name=context.job.spec["data"], cards=cards, **counts).encode()

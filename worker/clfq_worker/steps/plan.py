@@ -8,11 +8,12 @@ from clfq import text, weights
 from clfq.data.manifest import Manifest
 from clfq.jobs.record import DATASET, LISTING, WEIGHTS, Outcome
 from clfq.ml import auto
+from clfq.ml.auto import IMAGE_MODELS, OWN_MODELS
 from clfq.ml.images import backbones, cnn
 from clfq.ml.images.decode import Decoding
 from clfq.ml.images.formats import open_image
 from clfq.reporter import Reporter
-from clfq.specs import DECODING, OWN_MODELS, SPECS, SweepSpec
+from clfq.specs import DECODING, SPECS, SweepSpec
 from clfq.store.packs import Pack
 from clfq_worker.context import Context
 from clfq_worker.images import pixels
@@ -51,7 +52,7 @@ def _choose(context: Context, manifest: Manifest) -> tuple[str, int]:
         sweep = SweepSpec(**spec)
         spec = sweep.trial(next(proposals(sweep, []))).model_dump()
     model, size = spec.get("model", "auto"), spec["size"]
-    if model not in ("auto", *OWN_MODELS):
+    if model not in IMAGE_MODELS:
         backbone = backbones.find(model)
         return backbone.model, size or backbone.size
     side = _typical_side(context, manifest)

@@ -2,13 +2,14 @@
 
 from clfq.jobs.record import Outcome, Progress
 from clfq.ml import checkpoint
+from clfq.ml.auto import TABLE_MODELS
 from clfq_worker.context import Context
 from clfq_worker.resumable import Resumable
 from clfq_worker.tables.files import Dataset
 
 
 def run(context: Context) -> Outcome:
-    if context.job.spec["model"] != "auto":
+    if not all(TABLE_MODELS[context.job.spec["model"]]):
         return Outcome()
     fitting = Dataset(context).fitting
     if not (fitting.has_trees and fitting.has_network):

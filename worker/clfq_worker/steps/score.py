@@ -16,13 +16,19 @@ from clfq.ml import BUNDLE_SEEN
 from clfq.ml.answers import Calibration, Floats
 from clfq.ml.bundle import read_seen
 from clfq.ml.scores import Scores
-from clfq.ml.tables.columns import Column
+from clfq.ml.tables.columns import columns_of
 from clfq.reports.table import MISTAKES
 from clfq.reports.training import Evidence, Pick, Report, per_class
 from clfq_worker.context import Context
 from clfq_worker.images import explain
 from clfq_worker.images.predicted import Predicted
+from clfq_worker.tables import explain as explain_rows
 from clfq_worker.tables import files
+
+_TRAINED_ON = {
+    "image": "that the model was trained on",
+    "row": "with the same features as one that the model was trained on",
+}
 
 
 class Gathered(NamedTuple):
@@ -60,7 +66,7 @@ def run(context: Context) -> Outcome:
 
     unknown = {label: count for label, count in written.items() if label and label not in numbers}
     cases = [
-        (trained_on.sum(), "that the model was trained on"),
+        (trained_on.sum(), _TRAINED_ON[job.noun]),
         (sum(unknown.values()), f"of classes that the model lacks ({text.some(unknown, 5)})"),
         (written[None], "with no label"),
     ]
@@ -100,12 +106,13 @@ def run(context: Context) -> Outcome:
 def _images(context: Context) -> Gathered:
     predicted = Predicted(context)
     samples, unread = predicted.listing.samples, predicted.unread()
+    note = f"Could not use {text.count(len(unread), 'image')}: {text.some(unread)}."
     return Gathered(
         predicted.probabilities(slice(None)),
         np.array([sample.label for sample in samples], object),
         np.array([error is None for error in predicted.errors]),
         explain.hashes(predicted.contents()),
-        [f"Could not use {text.count(len(unread), 'image')}: {text.some(unread)}."] * bool(unread),
+        [note] if unread else [],
         lambda picks: Evidence(explain.slips_of_files(context, predicted, picks)),
     )
 
@@ -120,13 +127,13 @@ def _rows(context: Context) -> Gathered:
     whole = {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
     lines, unread = whole.pop("lines"), [example for o in outputs for example in o["unread"]][:3]
     failed = int(np.sum(~whole["readable"]))
-    notes = [f"Could not read {text.count(failed, 'row')}, such as {text.some(unread)}."]
+    note = f"Could not read {text.count(failed, 'row')}: {text.some(unread, 3, failed)}."
     listing = files.listing(context)
-    columns = [Column(**column) for column in context.model_config()["columns"]]
+    columns = columns_of(context.model_config()["columns"])
 
     def evidence(picks: list[Pick]) -> Evidence:
-        by_line = [(int(lines[pick[0]]), *pick[1:]) for pick in picks]
-        return files.evidence(context, listing.files[0], by_line, columns)
+        places = [(listing.files[0], int(lines[pick[0]])) for pick in picks]
+        return explain_rows.evidence(context, picks, places, columns)
 
-    notes = [*notes * bool(unread), *files.unseen_notes(context, outputs), *listing.notes]
-    return Gathered(**whole, notes=notes, evidence=evidence)
+    notes = [*explain_rows.unseen_notes(context, outputs), *listing.notes]
+    return Gathered(**whole, notes=[note, *notes] if failed else notes, evidence=evidence)

@@ -8,6 +8,7 @@ from clfq.jobs.ledger import Draft
 from clfq.jobs.record import DATASET, PUBLISH, SPLIT_FROM, WEIGHTS, Outcome, Progress
 from clfq.jobs.steps import steps
 from clfq.leaderboard import ranked
+from clfq.ml.auto import TABLE_MODELS
 from clfq.specs import SweepSpec
 from clfq_worker.context import Context
 from clfq_worker.proposals import proposals
@@ -53,5 +54,6 @@ def _slots(context: Context) -> int:
     spec = context.job.spec
     serving = [worker for worker in context.workers() if spec["queue"] in worker.queues]
     gpus = sum(worker.gpu for worker in serving)
-    anywhere = spec["device"] == "cpu" or "gbdt" in spec["tries"].get("model", [spec["model"]])
+    tried = filter(None, map(TABLE_MODELS.get, spec["tries"].get("model", [spec["model"]])))
+    anywhere = spec["device"] == "cpu" or not all(parts.network for parts in tried)
     return max(1, len(serving) if anywhere or not gpus else gpus)

@@ -13,7 +13,7 @@ from clfq.data.findings import Findings
 from clfq.data.manifest import Manifest, Sample
 from clfq.data.tables.shards import dump
 from clfq.errors import BadInput
-from clfq.jobs.record import DATASET, REPORT, ROWS, SPLIT_FROM, Outcome
+from clfq.jobs.record import DATASET, DATASET_REPORT, ROWS, SPLIT_FROM, Outcome
 from clfq.ml.images import decode, duplicates
 from clfq.ml.images.decode import Decoding
 from clfq.ml.rows import Rows
@@ -70,7 +70,11 @@ def _dataset(
     shapes = [shards[s.pack].shapes[s.row] for s in samples if s.split]
     pictures = _Pictures(context, dataset, decoding)
     report = DatasetReport(job.spec["data"], dataset, findings, decoding, shapes, pictures)
-    files = {DATASET: dataset.dump(), REPORT: report.render().encode(), ROWS: _manifest(samples)}
+    files = {
+        DATASET: dataset.dump(),
+        DATASET_REPORT: report.render().encode(),
+        ROWS: _manifest(samples),
+    }
     stored = {name: store.put(data, cache=True) for name, data in files.items()}
     asked_to_keep = [] if job.needs.get(SPLIT_FROM) == job.needs.get(DATASET) else previous
     result = {

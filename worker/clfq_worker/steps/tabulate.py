@@ -14,7 +14,7 @@ from clfq.data.findings import coverage
 from clfq.data.manifest import SPLITS, TableManifest
 from clfq.data.split import check_held_out
 from clfq.data.tables import shards
-from clfq.jobs.record import DATASET, REPORT, ROWS, SPLIT_FROM, Outcome
+from clfq.jobs.record import DATASET, DATASET_REPORT, ROWS, SPLIT_FROM, Outcome
 from clfq.ml.tables import features
 from clfq.ml.tables.columns import Column
 from clfq.ml.tables.names import FEATURES
@@ -30,7 +30,7 @@ def run(context: Context) -> Outcome:
     store.keep([digest for file in listing.files for digest, _ in file.shards])
     if job.sweep:
         sweep = context.needed(DATASET)
-        shared = {name: sweep.files[name] for name in (DATASET, REPORT, ROWS)}
+        shared = {name: sweep.files[name] for name in (DATASET, DATASET_REPORT, ROWS)}
         store.keep([listing.examples, *shared.values()])
         return Outcome(
             output=context.outputs("tabulate", sweep.id)[0], files=shared, result=sweep.result
@@ -45,7 +45,8 @@ def run(context: Context) -> Outcome:
         )
         for file in listing.files
     ]
-    classes, columns = labelled[0].classes(), rows.kinds(labelled[0], listing.ignored)
+    classes = labelled[0].classes()
+    columns = rows.kinds(labelled[0], listing.ignored, listing.categorical)
     context.tick()
     divided = rows.divide(labelled, columns, job.spec["split"], job.spec["seed"], _earlier(context))
     train, sheet = divided.members("train"), labelled[0].sheet
@@ -55,7 +56,7 @@ def run(context: Context) -> Outcome:
     context.tick()
     matrix = np.concatenate(
         [
-            features.encode(columns, f.sheet, rows.matched(columns, f.sheet)).features
+            features.encode(columns, f.sheet, rows.their_names(columns, f.sheet)).features
             for f in labelled
         ]
     )
@@ -63,8 +64,8 @@ def run(context: Context) -> Outcome:
     manifest = _manifest(labelled, divided)
     facts = {"features": matrix, "lines": manifest["line"].to_numpy()}
     facts |= {name: getattr(divided, name) for name in ("labels", "groups", "contents")}
-    if any(column.kind == "text" for column in columns):
-        facts["cases"] = divided.cases
+    if len(labelled) > 1:
+        facts["files"] = np.repeat(range(len(labelled)), [file.sheet.rows for file in labelled])
     members = {split: found for split in SPLITS if len(found := divided.members(split))}
     arrays = {
         f"{split}/{name}": fact[found]
@@ -94,7 +95,7 @@ def run(context: Context) -> Outcome:
     counts = divided.counts()
     check_held_out(job.spec, counts, notes)
     report = dataset_report(job.spec["data"], listing.how, counts, notes, classes, sizes, columns)
-    made = {DATASET: dataset.dump(), REPORT: report.encode(), ROWS: shards.dump(manifest)}
+    made = {DATASET: dataset.dump(), DATASET_REPORT: report.encode(), ROWS: shards.dump(manifest)}
     stored = {name: store.put(data, cache=True) for name, data in made.items()}
     result = {
         "classes": classes,
@@ -118,7 +119,7 @@ def _earlier(context: Context) -> rows.Earlier | None:
     return rows.Earlier(np.concatenate(contents), np.repeat(range(3), list(map(len, contents))))
 
 
-def _manifest(labelled: Sequence[rows.Labelled], divided: rows.Rows) -> pa.Table:
+def _manifest(labelled: Sequence[rows.Labelled], divided: rows.Divided) -> pa.Table:
     def joined(values: Any) -> Any:
         return np.concatenate(list(map(values, labelled)))
 
@@ -141,8 +142,4 @@ def _giveaways(columns: Sequence[Column], matrix: Any, labels: Any) -> list[str]
         if features.gives_away(matrix[:20_000, start], labels[:20_000])
     ]
     advice = "If that is not known when you predict, leave it out with --ignore."
-    return [
-        f"The label can be told from {name} alone. {advice}"
-        for name in [text.some(named, 5)]
-        if named
-    ]
+    return [f"The label can be told from {text.some(named, 5)} alone. {advice}"] if named else []

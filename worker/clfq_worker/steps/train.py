@@ -14,8 +14,10 @@ from clfq.ml.examples import Examples
 from clfq.ml.images.bundle import ImageBundle
 from clfq.ml.images.fitting import Fitting
 from clfq.ml.images.plan import Plan
+from clfq.ml.recipe import Recipe
 from clfq.ml.training import Trainer
 from clfq.reports.training import overfitting
+from clfq.specs.base import VIEWS
 from clfq_worker import results
 from clfq_worker.context import Context
 from clfq_worker.halving import Outrun
@@ -36,8 +38,7 @@ def run(context: Context) -> Outcome:
     )
 
     resumable = Resumable(context, fitting.trainer)
-    title = _title(fitting, resumable.learner)
-    context.log(f"training {title}")
+    context.log(f"training {_title(fitting, resumable.learner.recipe, fitting.stage == 'head')}")
     try:
         trainer = resumable.run()
     except Outrun:
@@ -51,20 +52,19 @@ def run(context: Context) -> Outcome:
         split: explain.hashes(s.content for s in dataset.samples if s.split == split)
         for split in ("train", "val")
     }
-    recipe = asdict(trainer.recipe)
+    probe = None if trainer.position.best_epoch else plan.probe  # fine-tuning did not beat it
+    kept, frozen = probe or trainer.recipe, bool(probe) or fitting.stage == "head"
+    recipe = asdict(kept)
     trained = results.Trained(
-        title=title,
+        title=_title(fitting, kept, frozen),
         classes=dataset.classes,
         bundle=bundle.dump() | dump_seen(seen),
         calibration=calibration,
         scores=scores,
-        options=_settled(context, fitting, trainer) | {"size": dataset.size},
+        options=_settled(context, fitting, kept, frozen) | {"size": dataset.size},
         notes=_notes(fitting, trainer),
-        params={
-            **recipe.pop("augment"),
-            **recipe,
-            "tune": "head" if fitting.stage == "head" else plan.tune,
-        },
+        params={**recipe.pop("augment"), **recipe, "tune": "head" if frozen else plan.tune},
+        curves_of="the fine-tuning that was tried, and not kept" if probe else "",
     )
     return results.conclude(
         context, resumable, trained, explain.evidence(context, dataset, fitting, trainer, trained)
@@ -80,23 +80,22 @@ def _features(context: Context, dataset: Manifest, trunk: Trunk) -> dict[str, Ex
     return splits.examples(context, dataset, shards)
 
 
-def _title(fitting: Fitting, trainer: Trainer) -> str:
+def _title(fitting: Fitting, recipe: Recipe, frozen: bool) -> str:
     plan, how = fitting.plan, "from scratch"
     name = plan.architecture.get("model", plan.architecture["name"])
     if fitting.features:
         how = {"last": "last layers tuned", "all": "all layers tuned"}[plan.tune]
-        how = "frozen, with a new head" if fitting.stage == "head" else how
-    return f"{name}, {how}, {text.count(trainer.recipe.epochs, 'epoch')}"
+        how = "frozen, with a new head" if frozen else how
+    return f"{name}, {how}, {text.count(recipe.epochs, 'epoch')}"
 
 
-def _settled(context: Context, fitting: Fitting, trainer: Trainer) -> dict[str, Any]:
+def _settled(context: Context, fitting: Fitting, recipe: Recipe, frozen: bool) -> dict[str, Any]:
     """The options that make this very model, with no choice left open."""
-    recipe, plan = trainer.recipe, fitting.plan
     options: dict[str, Any] = {"model": context.outputs("plan")[0]["model"]}
-    if fitting.features:
-        options["tune"] = "head" if fitting.stage == "head" else plan.tune
-    if plan.probe and not trainer.position.best_epoch:  # fine-tuning did not beat it
-        recipe, options["tune"] = plan.probe, "head"
+    if frozen:
+        options |= {"tune": "head"} | dict.fromkeys(("augment", *VIEWS))
+    elif fitting.features:
+        options["tune"] = fitting.plan.tune
     names = (
         "epochs",
         "batch_size",
@@ -124,4 +123,6 @@ def _notes(fitting: Fitting, trainer: Trainer) -> list[str]:
             "The classes are uneven, so rare ones were drawn more often in training, and are "
             "predicted from a lower probability. --no-balance turns that off."
         )
-    return [*notes, *filter(None, [overfitting(at.curves, at.best_epoch, bool(fitting.features))])]
+    if at.best_epoch and (note := overfitting(at.curves, at.best_epoch, bool(fitting.features))):
+        notes.append(note)
+    return notes

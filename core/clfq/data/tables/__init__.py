@@ -15,6 +15,7 @@ CELLS_AT_ONCE = 2_000_000
 LINE = " line"  # where the row is in the file
 FAULT = " fault"  # why it cannot be read, if so
 
+PACKED = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}  # by Arrow's names
 _TABLE = re.compile(rf"\.(csv|tsv|txt|parquet|{WORKBOOKS})$", re.IGNORECASE)
 
 

@@ -3,9 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import count, pairwise, zip_longest
+from itertools import pairwise, zip_longest
 from typing import Any, NamedTuple
 
+from clfq import text
 from clfq.data.tables import Row, UnreadableTable
 from clfq.errors import BadInput
 from clfq.ml.tables import spelling
@@ -39,8 +40,7 @@ def unique(names: Sequence[str]) -> list[str]:
     found: dict[str, None] = {}
     for position, name in enumerate(names, 1):
         base = name.strip().removeprefix("\ufeff") or f"column_{position}"
-        candidates = (base if number == 1 else f"{base}_{number}" for number in count(1))
-        found[next(candidate for candidate in candidates if candidate not in found)] = None
+        found[next(free for free in text.numbered(base, "_") if free not in found)] = None
     return list(found)
 
 

@@ -6,10 +6,8 @@ import pyarrow as pa
 
 
 def dump(table: pa.Table) -> bytes:
-    file, options = (
-        pa.BufferOutputStream(),
-        pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False),
-    )
+    file = pa.BufferOutputStream()
+    options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
     with pa.ipc.new_file(file, table.schema, options=options) as writer:
         writer.write_table(table)
     return bytes(file.getvalue())

@@ -9,6 +9,10 @@ from ..recipe import Recipe, epochs_for
 from . import cnn
 from .augment import PRESETS
 
+_LEAST_FOR_A_HEAD = (
+    3e-4  # a lower rate leaves a head undertrained; a much higher one wrecks a trunk
+)
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -79,16 +83,20 @@ def for_backbone(
         augment=light,
     ).under(options)
     probe = head.under({name: options[name] for name in ("balance", "metric", "seed")})
+    if rate := options.get("lr"):  # on Adam's scale, as it is for every other network
+        head = replace(head, optimizer="adam")
     head = replace(head.under(options), augment=PRESETS["none"])  # it sees features, not images
 
     tune = options["tune"]
     asks_for_views = body.augment != light or options["augment"] == "light"
     if tune is None and asks_for_views and body.augment != PRESETS["none"]:
         tune = "last"
+    # Adapting the early layers too takes more images than most datasets have.
+    depth = "all" if images >= 5000 else "last"
+    if tune is None and rate:
+        tune = depth if rate < _LEAST_FOR_A_HEAD and options["effort"] != "fast" else "head"
     if tune == "head":
         return Plan(architecture, head, None)
     if tune:
         return Plan(architecture, None, body, tune, probe)
-    # Adapting the early layers too takes more images than most datasets have.
-    depth = "all" if images >= 5000 else "last"
     return Plan(architecture, head, body, depth, probe, auto.GOOD_ENOUGH[options["effort"]])

@@ -91,7 +91,7 @@ class Boosting(Learner):
         val: Split | None,
     ) -> None:
         super().__init__(recipe)
-        self._train, self._val, self.parameters, self.folds = train, val, parameters, folds
+        self._train, self._val, self.parameters = train, val, parameters
         classes, threads = int(train.labels.max()) + 1, torch.get_num_threads()
         common = {
             **(

@@ -12,7 +12,7 @@ from ..answers import Calibration, Floats
 from ..bundle import Predictions, dump_config, read_config
 from . import features
 from .cells import Sheet
-from .columns import Column
+from .columns import Column, columns_of
 
 if TYPE_CHECKING:
     import torch
@@ -38,7 +38,7 @@ class TableBundle:
     @classmethod
     def load(cls, files: Mapping[str, bytes], device: "torch.device | str | None") -> Self:
         config = read_config(files)
-        columns = [Column(**column) for column in config["columns"]]
+        columns = columns_of(config["columns"])
         bundle = cls(config["classes"], columns, config["blend"], config["architecture"])
         bundle.calibration = Calibration(**config["calibration"])
         if bundle.architecture:

@@ -2,13 +2,15 @@
 
 import hashlib
 import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import BadInput
+from ..wording import some
 from . import spelling
 from .cells import Cells, Readings, Sheet, Values
 from .spelling import MISSING, SCALES
@@ -52,8 +54,7 @@ class Column:
 
     def listed(self) -> str:
         shown = [example[:24] for example in self.examples or self.categories[:_EXAMPLES]]
-        more = len(self.categories) - len(shown)
-        return ", ".join(shown) + f" and {more:,} more" * bool(more)
+        return some(shown, _EXAMPLES, len(self.categories))
 
     def values(self, cells: Cells, sheet: Sheet) -> Values:
         """Of a number or a date."""
@@ -143,9 +144,23 @@ class Column:
         parts = [values / 86400, days % 365.2425, (days + 3) % 7, values % 86400 / 3600]
         return parts[: len(self.levels)], strange
 
+    def unlike_training(self, values: Values) -> NDArray[np.bool_]:
+        """Of a column of numbers: those far out of its range, or all if it has been left blank."""
+        if len(values) >= 10 and self.missing < 0.5 and np.isnan(values).all():
+            return np.ones(len(values), bool)
+        span = self.high - self.low or abs(self.high)
+        return (values < self.low - span) | (values > self.high + span)
+
+    @property
+    def oddness(self) -> str:
+        """What is said of a cell that is unlike training's."""
+        if self.kind == "category":
+            return f"none of training's values ({self.listed()})"
+        return f"blank, or far outside training's range ({self.low:.7g} to {self.high:.7g})"
+
     def fingerprints(self, cells: Cells, sheet: Sheet) -> NDArray[np.uint64]:
         """Equal for cells that mean the same, whatever has been fitted."""
-        if self.kind in ("category", "text"):
+        if self.kind == "category":
             return key_fingerprints(["" if k in MISSING else k for k in cells.keys])[
                 cells.distinct[1]
             ]
@@ -154,6 +169,10 @@ class Column:
         # A number is compared as a spreadsheet or float32 would leave it.
         rounded = values.astype(np.float32) if self.kind == "number" else values
         return rounded.astype(np.float64).view(np.uint64)
+
+
+def columns_of(stored: Iterable[Mapping[str, Any]]) -> list[Column]:
+    return [Column(**column) for column in stored]
 
 
 def key_fingerprints(keys: list[str]) -> NDArray[np.uint64]:
@@ -165,7 +184,7 @@ def detect(name: str, cells: Cells, sheet: Sheet) -> Column:
     """What kind of column this is. No label is looked at."""
     if PANDAS_INDEX.fullmatch(name):
         return Column(name, "id")
-    if cells.plain is not None or _mostly(cells, "number"):
+    if (cells.plain is not None or _mostly(cells, "number")) and not _are_codes(cells):
         column = Column(name, "number", unit=cells.unit)
     elif _mostly(cells, "date"):
         column = Column(name, "date")
@@ -209,6 +228,13 @@ def _mostly(cells: Cells, kind: str) -> bool:
     if len(sample) <= 12 and max(strays, default=0) > 2:  # as in 0, 1, 2 and 3+
         return False
     return bool(sample) and (sum(strays) <= max(0.1 * sample.total(), len(sample) > 4) or few_words)
+
+
+def _are_codes(cells: Cells) -> bool:
+    """Five digits that repeat, some with a leading zero, are postcodes rather than amounts."""
+    sample = cells.sample
+    padded = any(key.startswith("0") for key in sample) and 2 * len(sample) <= sample.total()
+    return padded and all(re.fullmatch(r"[0-9]{5}", key) for key in sample)
 
 
 def _is_id(name: str, distinct: Values, rows: int) -> bool:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..wording import count, some
 from .cells import Sheet
 from .columns import Column
 from .names import FEATURES
@@ -18,7 +19,7 @@ Hashes = NDArray[np.uint64]
 class Encoded(NamedTuple):
     features: NDArray[np.float32]  # [row, feature]; NaN where a number is missing
     errors: dict[int, str]  # by row
-    unseen: dict[str, NDArray[np.bool_]]  # by column: the rows whose category training never had
+    unseen: dict[str, NDArray[np.bool_]]  # by column: the rows with a value unlike training's
 
 
 def used(columns: Sequence[Column]) -> list[Column]:
@@ -41,10 +42,14 @@ def encode(columns: Sequence[Column], sheet: Sheet, names: Mapping[str, str]) ->
         for values in features:
             found.features[:, position] = values
             position += 1
+        if column.kind != "date":
+            unseen = new if column.kind == "category" else column.unlike_training(features[0])
+            found.unseen.update({column.name: unseen} if unseen.any() else {})
         if column.kind == "category":
-            found.unseen.update({column.name: new} if new.any() else {})
             continue
-        wanted = f"a {column.kind}{f' in {column.unit}' * bool(column.unit)}"
+        wanted = f"a {column.kind} in {column.unit}" if column.unit else f"a {column.kind}"
+        if (column.low, column.high, column.whole) == (0, 1, True):
+            wanted = "0, 1, true or false"
         for row in np.flatnonzero(new).tolist():
             value = cells.distinct[0][cells.distinct[1][row]].strip()[:40]
             found.errors.setdefault(row, f"{names[column.name]} is {value}, which is not {wanted}")
@@ -52,21 +57,22 @@ def encode(columns: Sequence[Column], sheet: Sheet, names: Mapping[str, str]) ->
 
 
 def unseen_notes(columns: Sequence[Column], counts: Mapping[str, int], rows: int) -> list[str]:
-    """A few categories that most rows miss are likelier spelt otherwise than new."""
+    """A column that is new in most rows was likelier written otherwise than it has changed."""
     known, notes, rest = {column.name: column for column in columns}, [], []
-    for name, count in Counter(counts).most_common():
-        if 2 * count > rows and len(known[name].categories) <= 20:
+    for name, number in Counter(counts).most_common():
+        column = known[name]
+        if 2 * number > rows and len(column.categories) <= 20:
             notes.append(
-                f"Check column {name}: in {count:,} of {rows:,} row{'s' * (rows > 1)} it is none "
-                f"of training's values ({known[name].listed()}). If they are only spelt "
-                "otherwise, these predictions are wrong."
+                f"Check column {name}: in {number:,} of {count(rows, 'row')} it is "
+                f"{column.oddness}. If it is only written otherwise, these predictions are wrong."
             )
-        else:
-            rest.append(f"{name} in {count:,} row{'s' * (count > 1)}")
-    listed = ", ".join(rest[:5]) + ", ..." * bool(rest[5:])
-    return notes + [
-        f"Categories that training never had were taken as rare ones: {listed}."
-    ] * bool(rest)
+        elif column.kind == "category":
+            rest.append(f"{name} in {count(number, 'row')}")
+    if rest:
+        notes.append(
+            f"Categories that training never had were taken as rare ones: {some(rest, 5)}."
+        )
+    return notes
 
 
 def mixed(*parts: NDArray[np.integer] | int) -> Hashes:
@@ -85,19 +91,6 @@ def fingerprints(columns: Sequence[Column], sheet: Sheet, names: Mapping[str, st
     return [c.fingerprints(sheet.cells[names[c.name]], sheet) for c in used(columns)]
 
 
-def cases(
-    columns: Sequence[Column], sheet: Sheet, names: Mapping[str, str], identities: Hashes
-) -> Hashes:
-    """Rows with the same features are two cases if their free text, such as a name, differs.
-
-    A table that lacks that text has only its `identities` to go by.
-    """
-    texts = sorted((c for c in columns if c.kind == "text"), key=lambda column: bare(column.name))
-    if not texts or any(column.name not in names for column in texts):
-        return identities
-    return mixed(identities, *(c.fingerprints(sheet.cells[names[c.name]], sheet) for c in texts))
-
-
 def repeats_are_natural(cells: Sequence[Hashes]) -> bool:
     """Whether rows would often be identical even if each column were shuffled by itself."""
     random = np.random.RandomState(0)  # NumPy promises never to change this one's stream
@@ -109,10 +102,8 @@ def gives_away(feature: NDArray[np.float32], labels: NDArray[np.int64]) -> bool:
     """In this feature's order, neighbours all but always share their label. Give shuffled rows."""
     chance = 1 - np.sum((np.bincount(labels) / len(labels)) ** 2)
     order = np.argsort(feature, kind="stable")
-    changes, ties = (
-        np.diff(labels[order]) != 0,
-        np.diff(np.nan_to_num(feature[order], nan=3e38)) == 0,
-    )
+    changes = np.diff(labels[order]) != 0
+    ties = np.diff(np.nan_to_num(feature[order], nan=3e38)) == 0
     if ties.mean() > 0.9 or (ties.mean() > 0.5 and not changes[ties].any()):
         surplus, pairs = changes[ties].sum(), ties.sum()
     else:

@@ -9,6 +9,7 @@ import torch
 
 from .. import calibrate
 from ..answers import Calibration
+from ..auto import TABLE_MODELS
 from ..examples import Examples
 from ..recipe import Recipe, epochs_for
 from ..training import Trainer
@@ -32,8 +33,9 @@ class Fitting:
 
     def __post_init__(self) -> None:
         model, self._rows = self.options["model"], len(self.splits["train"].labels)
-        self.has_trees = model == "gbdt" or (model == "auto" and len(self.classes) <= _MANY_CLASSES)
-        rivals = model == "auto" and "val" in self.splits and self.options["effort"] != "fast"
+        parts = TABLE_MODELS[model]
+        self.has_trees = parts.trees and not (parts.network and len(self.classes) > _MANY_CLASSES)
+        rivals = parts.network and "val" in self.splits and self.options["effort"] != "fast"
         self.has_network = rivals or not self.has_trees
         self._effort = {"fast": 0.5, "normal": 1, "best": 3}[self.options["effort"]]
         gaps = np.isnan(self.splits["train"].features).any(0)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .. import BadInput
+from ..wording import some
 from .spelling import bare, folded
 
 FEATURES = ("number", "date", "category")  # the kinds of column that a model reads
@@ -50,10 +51,11 @@ def match(columns: Sequence[Mapping[str, Any]], names: Sequence[str]) -> dict[st
     rest = [name for name in names if name not in exact]
     found = {name: name if name in exact else find(name, rest) for name in ours}
     if absent := [c["name"] for c in columns if c["kind"] in FEATURES and not found[c["name"]]]:
-        has = f" It has: {', '.join(names[:20])}{', ...' * (len(names) > 20)}."
-        hint = "" if any(found.values()) else " If its first row is data, add --no-header."
-        raise BadInput(
-            f"The model needs the column{'s' * (len(absent) > 1)} {', '.join(absent[:12])}, which "
-            f"the table lacks.{(has + hint) * bool(names)}"
-        )
+        noun = "columns" if len(absent) > 1 else "column"
+        said = f"The model needs the {noun} {some(absent, 12)}, which the table lacks."
+        if names:
+            said += f" It has: {some(names, 20)}."
+        if names and not any(found.values()):
+            said += " If its first row is data, add --no-header."
+        raise BadInput(said)
     return {name: theirs for name, theirs in found.items() if theirs}

@@ -1,0 +1,15 @@
+"""Counts and lists as messages give them."""
+
+from collections.abc import Collection
+
+
+def count(number: int, noun: str) -> str:
+    plural = "" if number == 1 else "es" if noun.endswith("s") else "s"
+    return f"{number:,} {noun}{plural}"
+
+
+def some(names: Collection[str], limit: int = 3, total: int | None = None) -> str:
+    """The first few names, and how many follow. They may be only the first of a `total`."""
+    shown = list(names)[:limit]
+    more = (total or len(names)) - len(shown)
+    return f"{', '.join(shown)} and {more:,} more" if more else ", ".join(shown)

@@ -1,0 +1,104 @@
+"""The jobs that put a model to use: predict and evaluate."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from clfq import models
+from clfq.cluster.join import Cluster
+from clfq.errors import BadInput
+from clfq.listing import Images, Lacks, is_file_of_rows
+from clfq.reporter import Reporter
+from clfq.settings import Settings
+from clfq.specs import (
+    EvaluateSpec,
+    PredictSpec,
+)
+from clfq.store.blobs import Store
+from clfq.submission.base import Submission
+
+if TYPE_CHECKING:
+    from clfq.sheets import InputRows
+
+Output = str | os.PathLike[str] | None
+
+
+def _lacking(spec: PredictSpec, output: Output, config: Mapping[str, Any]) -> Lacks | None:
+    if not spec.append:
+        return None
+    if output is None:
+        raise BadInput("--append adds to a file, so give it with -o.")
+    from clfq.appending import Earlier
+
+    earlier = Earlier(Path(output))
+    if config:
+        earlier.check(config["classes"], spec)
+    return earlier.lacks
+
+
+class Prediction(Submission):
+    def __init__(
+        self,
+        spec: PredictSpec | EvaluateSpec,
+        settings: Settings,
+        join: Callable[[], Cluster],
+        reporter: Reporter,
+        output: Output,
+    ) -> None:
+        super().__init__(settings, join, reporter)
+        if spec.data.startswith("job:"):
+            raise BadInput(f"{spec.kind} reads a folder or a file, not {spec.data}.")
+        if spec.data.isdecimal() and Path(spec.model).exists() and not Path(spec.data).exists():
+            raise BadInput(f"The model comes first: {spec.kind} {spec.data} {spec.model}")
+        if not (model := models.in_folder(spec.model)):
+            models.check_written(spec.model)
+        tabular = is_file_of_rows(spec.data, self._settings)
+        self._model = model = model or models.find(self._cluster, spec.model)
+        self._needs |= {"model": model.job.id} if model.job else {}
+        config = model.config(self._cluster) or {}
+        takes_rows = "columns" in config or (model.job and model.job.noun == "row")
+        self._data = (
+            self._rows(spec, config, tabular)
+            if takes_rows
+            else self._images(spec, config, tabular, output)
+        )
+        self._noun = self._data.noun
+        spec.check(self._noun)
+        self._spec = spec.model_copy(update={"model": model.name})
+
+    def _images(
+        self,
+        spec: PredictSpec | EvaluateSpec,
+        config: Mapping[str, Any],
+        tabular: bool,
+        output: Output,
+    ) -> Images:
+        lacks = _lacking(spec, output, config) if isinstance(spec, PredictSpec) else None
+        try:
+            return Images(spec, self._settings, self._reporter, config.get("classes"), lacks)
+        except BadInput as refusal:
+            if not tabular:
+                raise
+            raise BadInput(
+                f"Model {spec.model} takes images, not rows, and {spec.data} is no list of "
+                f"images either. {refusal}"
+            ) from None
+
+    def _rows(
+        self, spec: PredictSpec | EvaluateSpec, config: Mapping[str, Any], tabular: bool
+    ) -> "InputRows":
+        if not tabular:
+            raise BadInput(
+                f"Model {spec.model} was trained on a table, but {spec.data} is not one."
+            )
+        from clfq import sheets
+
+        table = sheets.open_table(spec.data, spec, self._settings, config.get("columns", ()))
+        return sheets.InputRows(table, spec, config.get("columns"), self._reporter)
+
+    def _put_model(self, store: Store) -> dict[str, str]:
+        return {name: store.put(data) for name, data in self._model.files.items()}
+
+    def _model_in_words(self) -> str:
+        return self._model.name
