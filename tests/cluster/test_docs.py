@@ -39,7 +39,7 @@ def test_the_readmes_commands_run(machine, tmp_path):
     script = f"{first} --epochs 1\n{commands}"
     subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=environ, check=True, timeout=300)
     assert len(read_csv(tmp_path / "labels.csv")) == 24
-    assert len(pd.read_excel(tmp_path / "churn.xlsx", engine="calamine")) == 9
+    assert len(pd.read_excel(tmp_path / "churn.xlsx", engine="openpyxl")) == 9
     assert (tmp_path / "job-2/report.html").exists()
 
 

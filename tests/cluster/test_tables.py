@@ -235,7 +235,7 @@ def test_a_column_that_is_spelt_otherwise_is_named(local, model, tmp_path):
 def test_a_workbook_of_predictions_has_what_the_csv_has(local, model, table, tmp_path):
     job = finished(local, local.client.predict(model["id"], table, tmp_path / "out.xlsx"))
     expected = pd.read_csv(local.client.fetch(job, tmp_path / "out.csv"), parse_dates=["joined"])
-    pd.testing.assert_frame_equal(pd.read_excel(tmp_path / "out.xlsx", engine="calamine"), expected)
+    pd.testing.assert_frame_equal(pd.read_excel(tmp_path / "out.xlsx", engine="openpyxl"), expected)
 
 
 def test_a_reports_mistakes_show_their_own_cells_from_whichever_file(local, tmp_path):

@@ -60,7 +60,7 @@ def flag(option: str) -> str:
 def meant(option: str, known: Collection[str]) -> str | None:
     if (ours := SYNONYMS.get(option)) in known:
         return ours
-    return next(iter(difflib.get_close_matches(option, known, n=1)), None)
+    return next(iter(difflib.get_close_matches(option, known, n=1, cutoff=0.75)), None)
 
 
 def _with_sheet(data: str) -> dict[str, str]:
