@@ -59,7 +59,12 @@ def detail(job: Job) -> str:
     metrics = (job.result or {}).get("metrics", {})
     name = next((f"{s}accuracy" for s in ("test_", "val_", "") if f"{s}accuracy" in metrics), "")
     score = f"{name.removesuffix('_accuracy')} {metrics[name]:.1%}, " if name else ""
-    return score + (f"sweep {job.sweep}" if job.sweep else str(job.spec["data"]))
+    source = f"sweep {job.sweep}" if job.sweep else job.spec["data"]
+    return f"{score}{source}{', stopped early' if _stopped(job) else ''}"
+
+
+def _stopped(job: Job) -> bool:
+    return bool((job.result or {}).get("stopped"))
 
 
 def summary(job: Job, link: str | None, delivered: bool = False) -> list[str]:
@@ -67,8 +72,9 @@ def summary(job: Job, link: str | None, delivered: bool = False) -> list[str]:
         f" {'in' if job.state == 'succeeded' else 'after'} {took(job)}" if job.started_at else ""
     )
     verb = {"succeeded": "succeeded", "failed": "failed", "cancelled": "was cancelled"}
-    title = f"Job {job.id} ({job.kind} {job.spec['data']}) "
-    title += f"{verb[job.state]}{after}." if job.finished else f"is {job.state}."
+    what = f"a trial of sweep {job.sweep}" if job.sweep else f"{job.kind} {job.spec['data']}"
+    ending = f"{verb[job.state]}{after}" if job.finished else f"is {job.state}"
+    title = f"Job {job.id} ({what}) {'was stopped early' if _stopped(job) else ending}."
     facts = _results(job) if job.state == "succeeded" else _situation(job)
     if job.collected:
         facts.append(("Files", "removed by `clfq gc`"))
@@ -219,7 +225,7 @@ def _next(job: Job, linked: bool, delivered: bool) -> list[str]:
         return [] if delivered else [f"clfq fetch {job.id} -o predictions.csv"]
     if job.kind == "evaluate":
         return [f"clfq fetch {job.id}  (the report, report.html)"]
-    if (job.result or {}).get("stopped"):
+    if _stopped(job):
         return [f"clfq status {job.sweep}"]
     other = "FOLDER" if job.noun == "image" else "TABLE"
     data = job.spec["data"] if job.spec["data"].startswith("sample:") else other

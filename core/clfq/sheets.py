@@ -189,7 +189,7 @@ class TrainingRows:
             raise BadInput(f"{label} is the label, so it cannot go with --ignore or --group-by.")
         taken = [label, group, *self.ignored]
         split = roles.given_splits(table.name, sheet, taken)[0]
-        others = [name for name in table.names if name not in (split, *taken)]
+        others = [name for name in table.names if name not in (split, *taken, *self._categorical)]
         label = label or roles.label_column(table.name, sheet, others)
         if holds := roles.why_no_label(sheet.cells[label]):
             regression = "That is regression, which clfq does not do: bin them into classes first. "

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from clfq.ml.wording import count as count
+from clfq.ml.wording import cut as cut
 from clfq.ml.wording import some as some
 
 _DIGITS = re.compile(r"([0-9]+)")

@@ -152,7 +152,7 @@ def test_the_mlflow_model_and_load_model_take_raw_columns_with_gaps(local, model
 @pytest.mark.parametrize("name", ["auto", "gbdt", "mlp"])
 def test_a_fetched_recipe_repeats_the_run(local, model, name, tmp_path):
     first = finished(
-        local, local.client.train(f"job:{model['id']}", model=name, seed=3, recall="yes=0.95")
+        local, local.client.train(f"job:{model['id']}", model=name, seed=3, recall="YES=0.95")
     )
     folder = local.client.fetch(first, tmp_path / "model")
     assert tomllib.loads((folder / "recipe.toml").read_text())["seed"] == 3
@@ -187,8 +187,14 @@ def test_an_id_that_follows_the_label_is_not_learnt_and_a_giveaway_is_named(loca
     )
 
 
-def test_recall_finds_its_class_whatever_the_case(local, table):
-    assert local.client.dry_run("train", table, recall="YES=0.9").spec["recall"] == {"yes": 0.9}
+def test_a_split_is_kept_when_columns_are_read_otherwise(local, model, table, tmp_path):
+    changed = {"categorical": "visits", "ignore": "city", "seed": 1}
+    job = finished(local, local.client.preprocess(table, split_from=model["id"], **changed))
+    before, after = (
+        read_csv(local.client.fetch(number, tmp_path / str(number)) / "manifest.csv")
+        for number in (model["id"], job.id)
+    )
+    assert before == after and job.result["columns"]["visits"] == "category"
 
 
 def test_iris(local):

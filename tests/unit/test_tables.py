@@ -394,16 +394,27 @@ def test_postcodes_and_columns_that_the_user_names_are_categories(read):
     assert [kinds[name] for name in ("zip", "time", "visits")] == ["category", "number", "category"]
 
 
-def test_numbers_in_another_unit_or_left_blank_are_noticed(read):
+def test_columns_in_another_unit_or_left_blank_are_noticed(read):
     model = read(CLEAN)
     assert not model.predicting(as_csv(customers(seed=1))).unseen
-    found = model.predicting(as_csv([[*r[:3], round(100 * r[3]), None, r[5]] for r in ROWS])).unseen
-    counts = {name: int(rows.sum()) for name, rows in found.items()}
+    rows = [[*row[:2], None, round(100 * row[3]), None, row[5]] for row in ROWS]
+    found = model.predicting(as_csv([ROWS[0], *rows])).unseen
+    counts = {name: int(odd.sum()) for name, odd in found.items()}
     notes = features.unseen_notes(model.columns, counts, len(ROWS))
-    assert [note.partition(":")[0] for note in notes] == [
-        "Check column visits",
-        "Check column balance",
-    ]
+    assert {note.split()[2] for note in notes} == {"visits:", "balance:", "city:"}
+
+
+@pytest.mark.parametrize("every", [4, 9])
+def test_remarks_on_a_few_rows_are_neither_a_feature_nor_the_label(read, every):
+    rows = [[*row, "" if n % every else f"rang about bill {n}"] for n, row in enumerate(ROWS)]
+    assert read(as_csv(rows, [*HEADER, "notes"])).kinds["notes"] == "text"
+    unlabelled = as_csv([[*row[:5], row[6]] for row in rows], [*HEADER[:5], "notes"])
+    assert "--label" in refusal(read, unlabelled)
+
+
+def test_a_column_of_codes_is_not_guessed_to_be_the_label(read):
+    rows = [[*row, n % 3] for n, row in enumerate(ROWS)]
+    assert read(as_csv(rows, [*HEADER[:5], "left", "store"]), categorical="store").label == "left"
 
 
 def test_a_column_that_gives_the_label_away_is_told_from_a_useful_one():

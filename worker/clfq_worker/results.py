@@ -10,6 +10,7 @@ from typing import Any
 import tomli_w
 
 from clfq import text
+from clfq.data.layout import class_finder
 from clfq.errors import BadInput
 from clfq.jobs.record import FINAL, RECIPE, Outcome
 from clfq.ml import BUNDLE_TREES, BUNDLE_WEIGHTS, checkpoint
@@ -49,10 +50,17 @@ def check_validation(context: Context, validated: Collection[str | None]) -> Non
         raise BadInput(
             f"{what} watches the validation score, but --split leaves no val {job.noun}s."
         )
-    if absent := job.spec["recall"].keys() - set(validated):
+    find = class_finder(list(filter(None, validated)))
+    if absent := [name for name in job.spec["recall"] if not find(name)]:
         raise BadInput(
             f"--recall is fitted on validation, which has no {job.noun} of {text.some(absent)}."
         )
+
+
+def recalls(context: Context, classes: Sequence[str]) -> dict[int, float]:
+    """--recall, by each class's number."""
+    find, wanted = class_finder(classes), context.job.spec["recall"]
+    return {classes.index(str(find(name))): share for name, share in wanted.items()}
 
 
 def conclude(
@@ -92,7 +100,7 @@ def conclude(
             for name, value in found.summary().items()
         },
         "per_class": per_class(scores, trained.classes) if scores else {},
-        "notes": list(dict.fromkeys([*dataset["notes"], *notes])),
+        "notes": list(dict.fromkeys([*dataset.get("warnings", ()), *notes, *dataset["notes"]])),
     }
     settled = {name: value for name, value in trained.options.items() if value is not None}
     params = {**trained.params, **settled, **_versions(), "trained_on": context.device.type}

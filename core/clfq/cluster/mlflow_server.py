@@ -32,11 +32,16 @@ def _bypass_proxy(url: str) -> dict[str, str]:
 
 def _login() -> str | None:
     """USER:PASSWORD for a team's MLflow, from where MLflow's own client takes them."""
-    from configparser import ConfigParser
+    from configparser import ConfigParser, Error
 
-    (saved := ConfigParser()).read(Path("~/.mlflow/credentials").expanduser())
     names = ("MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD")
-    found = [os.environ.get(name) or saved.get("mlflow", name, fallback="") for name in names]
+    try:
+        (saved := ConfigParser()).read(Path("~/.mlflow/credentials").expanduser())
+        found = [os.environ.get(name) or saved.get("mlflow", name, fallback="") for name in names]
+    except Error:  # whose message would show the password
+        raise Unreachable(
+            "~/.mlflow/credentials must start with [mlflow], and have %% for each % in it."
+        ) from None
     return ":".join(found) if all(found) else None
 
 

@@ -95,26 +95,34 @@ def why_no_label(cells: Cells) -> str | None:
         most = len(cells) / 3 if numbered else len(cells) / 20 if codes else 0
         if len(whole) < 0.9 * len(keys) or len(keys) > max(most, min(20, len(cells) / 2)):
             return "measurements"
-    return "a different value in most rows" if len(keys) > max(20, len(cells) / 2) else None
+    return "a different value in most rows" if len(keys) > max(20, _filled(cells) / 2) else None
+
+
+def _filled(cells: Cells) -> int:
+    values, index = cells.distinct
+    return int(np.array([bool(value.strip()) for value in values])[index].sum())
 
 
 def label_column(name: str, sheet: Sheet, names: Sequence[str]) -> str:
     """Of these: the only one named like a label, or else the last if it looks like one."""
 
-    def could_be(title: str, most: float) -> bool:
+    def could_be(title: str) -> bool:
         cells = sheet.cells[title]
-        return 1 < len(cells.distinct[0]) <= most and not why_no_label(cells)
+        return len(cells.distinct[0]) > 1 and not why_no_label(cells)
+
+    def looks_so(title: str) -> bool:
+        cells = sheet.cells[title]
+        return len(cells.distinct[0]) <= max(2, min(100, _filled(cells) / 2)) and could_be(title)
 
     names = [name for name in names if not PANDAS_INDEX.fullmatch(name)]
     has_x = "x" in map(str.lower, names[:-1]) and names[-1].lower() != "y"
     named = [n for n in names if LABEL_NAME.fullmatch(n) and not (has_x and n.lower() == "y")]
-    named = [title for title in named if could_be(title, sheet.rows)] or named
+    named = [title for title in named if could_be(title)] or named
     if len(named) == 1:
         return named[0]
-    most = max(2, min(100, sheet.rows / 2))
-    if not named and names and could_be(names[-1], most):
+    if not named and names and looks_so(names[-1]):
         return names[-1]
-    if listed := named or [title for title in names[:300] if could_be(title, most)]:
+    if listed := named or [title for title in names[:300] if looks_so(title)]:
         raise BadInput(f"Choose the label column of {name} with --label: {text.some(listed, 12)}.")
     raise BadInput(
         f"No column of {name} looks like a label, with a few values that repeat. If one is, name "

@@ -123,6 +123,19 @@ class Earlier(NamedTuple):
 
     contents: Hashes
     splits: Numbers
+    columns: Sequence[Column]  # as that job read them, on which `contents` depend
+    natural: bool
+
+    def splits_of(self, files: Sequence[Labelled], labels: Numbers) -> Numbers:
+        """Each row's split in that job, or OPEN."""
+        try:
+            contents = mixed(*_fingerprints(files, self.columns))
+        except BadInput:  # one of its columns is gone, so no row can be told
+            return np.full(len(labels), OPEN)
+        contents = _told_apart(contents, labels) if self.natural else contents
+        order = np.argsort(self.contents)
+        at = order[np.searchsorted(self.contents[order], contents).clip(max=len(order) - 1)]
+        return np.where(self.contents[at] == contents, self.splits[at], OPEN)
 
 
 @dataclass
@@ -160,15 +173,12 @@ def divide(
     given, errors = (
         np.concatenate([getattr(f, name) for f in files]) for name in ("given", "errors")
     )
-    by_file = [
-        features.fingerprints(columns, f.sheet, their_names(columns, f.sheet)) for f in files
-    ]
-    cells = list(map(np.concatenate, zip(*by_file, strict=True)))
+    cells = _fingerprints(files, columns)
     identities = contents = mixed(*cells)
     if natural := features.repeats_are_natural(
         [column[(errors == "") & (given <= 0)] for column in cells]
     ):
-        contents = mixed(identities, labels, _occurrences(mixed(identities, labels)))
+        contents = _told_apart(identities, labels)
     for number, name in () if natural else enumerate(SPLITS[:2]):
         sources = contents[(errors == "") & (given.clip(0) == number)]
         errors[(errors == "") & (given > number) & np.isin(contents, sources)] = (
@@ -176,11 +186,7 @@ def divide(
         )
 
     usable = errors == ""
-    before = np.full(len(labels), OPEN)
-    if earlier:
-        order = np.argsort(earlier.contents)
-        at = order[np.searchsorted(earlier.contents[order], contents).clip(max=len(order) - 1)]
-        before = np.where(earlier.contents[at] == contents, earlier.splits[at], OPEN)
+    before = earlier.splits_of(files, labels) if earlier else np.full(len(labels), OPEN)
     groups, splits = np.full(len(labels), -1), np.full(len(labels), OPEN)
     keys = np.concatenate(list(map(_keys, files)))
     groups[usable] = _groups(contents[usable], keys[usable], seed)
@@ -197,12 +203,20 @@ def their_names(columns: Sequence[Column], sheet: Sheet) -> dict[str, str]:
     return names.match(list(map(vars, columns)), [n for n in sheet.cells if n not in (LINE, FAULT)])
 
 
-def _occurrences(hashes: Hashes) -> Numbers:
-    """For each: how many equal ones come before it."""
+def _fingerprints(files: Sequence[Labelled], columns: Sequence[Column]) -> list[Hashes]:
+    by_file = [
+        features.fingerprints(columns, f.sheet, their_names(columns, f.sheet)) for f in files
+    ]
+    return list(map(np.concatenate, zip(*by_file, strict=True)))
+
+
+def _told_apart(identities: Hashes, labels: Numbers) -> Hashes:
+    """By their label, and by how many rows like them come before."""
+    hashes = mixed(identities, labels)
     order = np.argsort(hashes, kind="stable")
-    found = np.empty(len(hashes), np.int64)
-    found[order] = np.arange(len(hashes)) - np.searchsorted(hashes[order], hashes[order])
-    return found
+    before = np.empty(len(hashes), np.int64)
+    before[order] = np.arange(len(hashes)) - np.searchsorted(hashes[order], hashes[order])
+    return mixed(identities, labels, before)
 
 
 def count_groups(file: Labelled) -> int:

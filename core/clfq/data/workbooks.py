@@ -15,11 +15,11 @@ from clfq.errors import BadInput
 from clfq.ml.tables.cells import as_text
 
 _MOST = {"rows": 2**20 - 1, "columns": 2**14, "characters in a cell": 2**15 - 1}
-# Only what Excel can show as it was written, so not 00042, a long id or a date before 1901.
-_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,10}|(?=.{3,16}$)-?(0|[1-9][0-9]{0,10})\.[0-9]+")
-_CODE = re.compile(r"0[0-9]+|[0-9]{12,}")
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(?P<decimals>\.[0-9]+)?(?P<power>[eE][-+][0-9]{1,2})?")
+_CODE = re.compile(r"0[0-9]+|[0-9]{12,}")  # which Excel would shorten, or show as 1.2E+11
+# Excel has no time zones, and its calendar is wrong until March 1900.
 _DATE = re.compile(
-    r"(19[0-9][1-9]|19[1-9]0|2[0-9]{3})-[0-9]{2}-[0-9]{2}( [0-9]{2}(:[0-9]{2}){2}(\.0+)?)?"
+    r"(?!1900)(19|2[0-9])[0-9]{2}-[0-9]{2}-[0-9]{2}(?P<time>[ T][0-9]{2}(:[0-9]{2}){1,2}(\.0+)?)?"
 )
 
 
@@ -32,18 +32,24 @@ def check_fits(what: str, count: int) -> None:
 
 def write_xlsx(file: BinaryIO, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
     from xlsxwriter import Workbook
+    from xlsxwriter.exceptions import FileCreateError
 
     check_fits("columns", len(schema))
     options = {"constant_memory": True, "use_zip64": True}
-    with TemporaryDirectory() as scratch, Workbook(file, options | {"tmpdir": scratch}) as book:
-        sheet = _Sheet(book, schema.names)
-        for batch in batches:
-            for start in range(0, len(batch), 4096):
-                sheet.add(list(map(_values, batch.slice(start, 4096).columns)))
+    try:
+        with TemporaryDirectory() as scratch, Workbook(file, options | {"tmpdir": scratch}) as book:
+            sheet = _Sheet(book, schema.names)
+            for batch in batches:
+                for start in range(0, len(batch), 4096):
+                    sheet.add(list(map(_values, batch.slice(start, 4096).columns)))
+    except FileCreateError as error:
+        raise error.args[0] from None  # the OSError that it wraps, such as a full disk's
 
 
 def _values(column: pa.Array) -> list[Any]:
-    kept = pa.types.is_float64(column.type) or pa.types.is_boolean(column.type)
+    if pa.types.is_floating(column.type):  # by way of text, so that a float32's 0.1 stays 0.1
+        column = column if column.type == pa.float64() else column.cast("str").cast("double")
+    kept = pa.types.is_floating(column.type) or pa.types.is_boolean(column.type)
     return list((column if kept else as_text(pa.chunked_array([column]))).to_pylist())
 
 
@@ -73,16 +79,20 @@ class _Sheet:
         if cell.lower() in ("true", "false"):
             self._sheet.write_boolean(self._row, place, cell.lower() == "true")
             return
-        if _NUMBER.fullmatch(cell):
-            decimals = len(cell.partition(".")[2])
-            style = self._style(f"0.{'0' * decimals}") if decimals else None
+        if found := _NUMBER.fullmatch(cell):
+            decimals = "" if found["power"] else found["decimals"] or ""
+            style = (
+                self._style(f"0{re.sub('[0-9]', '0', decimals)}")
+                if decimals.endswith("0")
+                else None
+            )
             self._sheet.write_number(self._row, place, float(cell), style)
             return
         if found := _DATE.fullmatch(cell):
             with suppress(ValueError):
-                style = self._style("yyyy-mm-dd" + " hh:mm:ss" * bool(found[2]))
+                style = self._style("yyyy-mm-dd hh:mm:ss" if found["time"] else "yyyy-mm-dd")
                 self._sheet.write_datetime(self._row, place, datetime.fromisoformat(cell), style)
-                if found[2] and self._row == 1:  # too narrow a column shows ####
+                if found["time"] and self._row == 1:  # too narrow a column shows ####
                     self._sheet.set_column(place, place, 20)
                 return
         self._text(place, cell)

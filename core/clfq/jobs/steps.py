@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from clfq.jobs.record import PUBLISH, SEARCH, Step
 from clfq.ml.auto import TABLE_MODELS
-from clfq.specs import Spec, TrainSpec
+from clfq.specs import Spec
 
 
 class Activity(NamedTuple):
@@ -56,8 +56,9 @@ def steps(spec: Spec, noun: str) -> list[Step]:
         label = Step("predict", device, sharded=True)
     else:
         dataset = [Step("tabulate")]
-        networked = isinstance(spec, TrainSpec) and TABLE_MODELS[spec.model].network
-        learn = [Step("rival", device), Step("fit", device)] if networked else [Step("fit")]
+        parts = TABLE_MODELS.get(getattr(spec, "model", ""))
+        trees_alone = parts and not parts.network
+        learn = [Step("fit")] if trees_alone else [Step("rival", device), Step("fit", device)]
         label = Step("classify", "gpu" if device == "gpu" else "cpu", sharded=True)
     return {
         "preprocess": [*dataset, PUBLISH],

@@ -113,9 +113,8 @@ class Classifier:
                 raise
             # MLflow's server would keep the reason from its caller.
             rows = max(1, len(frame))
-            return Predictions(
-                np.zeros((rows, len(self.classes)), np.float32), [str(refusal)] * rows
-            )
+            why = f"{refusal} MLflow passes on only the columns whose names match exactly."
+            return Predictions(np.zeros((rows, len(self.classes)), np.float32), [why] * rows)
         series = dict(zip(titles, (series for _, series in frame.items()), strict=True))
         sheet = Sheet(pa.table({title: column(series[title]) for title in matched.values()}))
         found: Predictions = self._bundle.predict(sheet, matched)

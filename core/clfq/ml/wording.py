@@ -13,3 +13,7 @@ def some(names: Collection[str], limit: int = 3, total: int | None = None) -> st
     shown = list(names)[:limit]
     more = (total or len(names)) - len(shown)
     return f"{', '.join(shown)} and {more:,} more" if more else ", ".join(shown)
+
+
+def cut(words: str, most: int) -> str:
+    return words if len(words) <= most else f"{words[: most - 1]}…"

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from clfq import text
 from clfq.ml.scores import Scores
 from clfq.reports.page import data_uri, render
 
@@ -86,7 +87,7 @@ def confusion(scores: Scores, classes: Sequence[str]) -> str:
     return render(
         "confusion.svg",
         picture=data_uri(picture, exact=True),
-        names=[name if len(name) <= 18 else f"{name[:17]}…" for name in classes] if named else [],
+        names=[text.cut(name, 18) for name in classes] if named else [],
         cell=min(64, max(24, 340 / side)) if named else 600 / side,
         side=side,
         cells=[(y, x, counts[y, x], shade[y, x, 0] > 0.65) for y, x in np.argwhere(counts * named)],

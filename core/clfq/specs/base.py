@@ -162,7 +162,9 @@ class Spec(BaseModel):
             .replace("String should", "it should")
             .partition(", unable to")[0]
         )
-        if error["type"] == "less_than_equal" and error["ctx"]["le"] == 1:
+        if error.get("ctx", {}).get("le") == 1 or (
+            error["type"] == "float_parsing" and error["input"].endswith("%")
+        ):
             reason = "give a share, such as 0.8 for 80%"
         if name == "layers":
             place = [f"number {p + 1}" if isinstance(p, int) else p for p in error["loc"][1:]]

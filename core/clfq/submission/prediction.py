@@ -81,8 +81,8 @@ class Prediction(Submission):
             if not tabular:
                 raise
             raise BadInput(
-                f"Model {spec.model} takes images, not rows, and {spec.data} is no list of "
-                f"images either. {refusal}"
+                f"Model {spec.model} takes images, but {spec.data} is a table. `clfq jobs` shows "
+                f"what each model was trained on.\nIf the table is meant to list images: {refusal}"
             ) from None
 
     def _rows(

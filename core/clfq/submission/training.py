@@ -94,9 +94,6 @@ class Training(Submission):
         if unknown := [name for name in spec.recall if not find(name)]:
             known = text.some(data.classes, 10)
             raise BadInput(f"--recall: there is no class {text.some(unknown)}. There are: {known}.")
-        if spec.recall:
-            recall = {find(name): share for name, share in spec.recall.items()}
-            self._spec = spec.model_copy(update={"recall": recall})
         watched = spec.patience or spec.recall or spec.kind == "sweep"
         if watched and "val" not in {*data.pool.own, *data.pool.shares(spec.split)}:
             what = "A sweep needs" if spec.kind == "sweep" else "--patience and --recall need"

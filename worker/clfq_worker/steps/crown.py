@@ -27,7 +27,7 @@ def run(context: Context) -> Outcome:
     outcome = (train.run if sweep.noun == "image" else fit.run)(context)
 
     result = outcome.result or {}
-    result["notes"] = list(dict.fromkeys([*(sweep.result or {})["notes"], *result["notes"]]))
+    result["notes"] = list(dict.fromkeys([*result["notes"], *(sweep.result or {})["notes"]]))
     if failed := [trial for trial in trials if trial.state == "failed"]:
         count = text.count(len(failed), "trial")
         result["notes"].append(f"{count} failed. Job {failed[0].id}: {failed[0].error}")

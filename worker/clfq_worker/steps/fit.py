@@ -40,7 +40,7 @@ def run(context: Context) -> Outcome:
     if fitting.has_trees and fitting.has_network:
         weights = context.store.read(context.outputs("rival")[0]["weights"])
         (network := fitting.network()).load_state_dict(safetensors.torch.load(weights))
-    recalls = {classes.index(name): recall for name, recall in spec["recall"].items()}
+    recalls = results.recalls(context, classes)
     bundle, share = fitting.finish(
         network, learner if isinstance(learner, Boosting) else None, recalls
     )

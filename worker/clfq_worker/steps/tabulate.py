@@ -16,7 +16,7 @@ from clfq.data.split import check_held_out
 from clfq.data.tables import shards
 from clfq.jobs.record import DATASET, DATASET_REPORT, ROWS, SPLIT_FROM, Outcome
 from clfq.ml.tables import features
-from clfq.ml.tables.columns import Column
+from clfq.ml.tables.columns import Column, columns_of
 from clfq.ml.tables.names import FEATURES
 from clfq.reports.table import dataset_report
 from clfq.specs import SPECS
@@ -113,10 +113,13 @@ def run(context: Context) -> Outcome:
 def _earlier(context: Context) -> rows.Earlier | None:
     if SPLIT_FROM not in context.job.needs:
         return None
-    dataset = TableManifest.load(context.store.read(context.needed(SPLIT_FROM).files[DATASET]))
+    job = context.needed(SPLIT_FROM)
+    dataset = TableManifest.load(context.store.read(job.files[DATASET]))
     arrays = safetensors.numpy.load(context.store.read(dataset.examples))
     contents = [arrays.get(f"{split}/contents", np.zeros(0, np.uint64)) for split in SPLITS]
-    return rows.Earlier(np.concatenate(contents), np.repeat(range(3), list(map(len, contents))))
+    splits = np.repeat(range(3), list(map(len, contents)))
+    natural = (job.result or {})["natural_repeats"]
+    return rows.Earlier(np.concatenate(contents), splits, columns_of(dataset.columns), natural)
 
 
 def _manifest(labelled: Sequence[rows.Labelled], divided: rows.Divided) -> pa.Table:

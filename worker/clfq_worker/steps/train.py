@@ -27,7 +27,7 @@ from clfq_worker.resumable import Resumable
 
 
 def run(context: Context) -> Outcome:
-    spec, store = context.job.spec, context.store
+    store = context.store
     dataset = Manifest.load(store.read(context.job.files[DATASET]))
     plan, trunk = Plan.load(context.outputs("prepare")[0]["plan"]), Trunk.of_job(context)
     network = trunk.network(len(dataset.classes), to_train=True)
@@ -44,8 +44,7 @@ def run(context: Context) -> Outcome:
     except Outrun:
         return results.stopped(context, resumable)
     fitting.tick = context.alive  # so near the end, finishing is quicker than handing back
-    recalls = {dataset.classes.index(name): recall for name, recall in spec["recall"].items()}
-    calibration, scores = fitting.finish(trainer, recalls)
+    calibration, scores = fitting.finish(trainer, results.recalls(context, dataset.classes))
     decoding = pixels.planned(context, "scale")
     bundle = ImageBundle(dataset.classes, decoding, plan.architecture, network, calibration)
     seen = {
@@ -104,6 +103,7 @@ def _settled(context: Context, fitting: Fitting, recipe: Recipe, frozen: bool) -
         "schedule",
         "weight_decay",
         "label_smoothing",
+        "patience",
     )
     return options | {name: getattr(recipe, name) for name in names}
 

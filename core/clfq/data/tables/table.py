@@ -79,7 +79,7 @@ class Table:
                     self.rows += len(block)
                     yield block.replace_schema_metadata(self._grid.traits)
         if not self.rows:
-            raise UnreadableTable(f"{self.name} has no rows of data.")
+            raise UnreadableTable(f"{self.name} has no rows of data ({self._how}).")
 
     def _without_strays(self, block: pa.Table) -> pa.Table:
         """Empty rows, rules, remarks, totals, and the headers of files that were joined."""

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import BadInput
-from ..wording import some
+from ..wording import cut, some
 from . import spelling
 from .cells import Cells, Readings, Sheet, Values
 from .spelling import MISSING, SCALES
@@ -53,7 +53,7 @@ class Column:
         return [0] * (1 if self.kind == "number" else 3 if self.whole else 4)
 
     def listed(self) -> str:
-        shown = [example[:24] for example in self.examples or self.categories[:_EXAMPLES]]
+        shown = [cut(example, 24) for example in self.examples or self.categories[:_EXAMPLES]]
         return some(shown, _EXAMPLES, len(self.categories))
 
     def values(self, cells: Cells, sheet: Sheet) -> Values:
@@ -144,12 +144,21 @@ class Column:
         parts = [values / 86400, days % 365.2425, (days + 3) % 7, values % 86400 / 3600]
         return parts[: len(self.levels)], strange
 
-    def unlike_training(self, values: Values) -> NDArray[np.bool_]:
-        """Of a column of numbers: those far out of its range, or all if it has been left blank."""
-        if len(values) >= 10 and self.missing < 0.5 and np.isnan(values).all():
-            return np.ones(len(values), bool)
-        span = self.high - self.low or abs(self.high)
-        return (values < self.low - span) | (values > self.high + span)
+    def unlike_training(self, values: Values, new: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """New categories, numbers far out of range, and blanks where there are far more of them."""
+        if self.kind == "category":
+            odd, blank = new, values == 0
+        else:
+            span = self.high - self.low or abs(self.high)
+            least = max(self.low - span, self.low / 10) if self.low > 0 else self.low - span
+            odd, blank = (values < least) | (values > self.high + span), np.isnan(values) & ~new
+        emptied = self.is_closed and len(values) >= 10 and blank.mean() > self.missing + 0.5
+        return odd | blank if emptied else odd
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether it has too few categories, if any, for new ones to be usual."""
+        return len(self.categories) <= 20
 
     @property
     def oddness(self) -> str:
@@ -193,10 +202,13 @@ def detect(name: str, cells: Cells, sheet: Sheet) -> Column:
         known = tally.keys() - MISSING
         if len(known) + (len(known) < len(tally)) < 2:
             return Column(name, "constant")
-        if len(known) > max(10, len(cells) / 2) or (
+        # A code that few rows have, such as a cabin's, tells something by being there at all.
+        wordy = 2 * sum(" " in key for key in known) > len(known)
+        rows = sum(tally[key] for key in known) if wordy else len(cells)
+        if len(known) > max(10, rows / 2) or (
             _ID_NAME.fullmatch(name) and len(known) == len(cells)
         ):
-            return Column(name, "text" if 2 * sum(" " in k for k in known) > len(known) else "id")
+            return Column(name, "text" if wordy else "id")
         return Column(name, "category")
 
     values = column.values(cells, sheet)
@@ -232,9 +244,11 @@ def _mostly(cells: Cells, kind: str) -> bool:
 
 def _are_codes(cells: Cells) -> bool:
     """Five digits that repeat, some with a leading zero, are postcodes rather than amounts."""
-    sample = cells.sample
-    padded = any(key.startswith("0") for key in sample) and 2 * len(sample) <= sample.total()
-    return padded and all(re.fullmatch(r"[0-9]{5}", key) for key in sample)
+    if not re.fullmatch(r"[0-9]{5}|\D*", cells[0]):  # which spares most columns a closer look
+        return False
+    keys = set(map(spelling.folded, cells.distinct[0])) - MISSING
+    padded = any(key.startswith("0") for key in keys) and 2 * len(keys) <= len(cells)
+    return padded and all(re.fullmatch(r"[0-9]{5}", key) for key in keys)
 
 
 def _is_id(name: str, distinct: Values, rows: int) -> bool:

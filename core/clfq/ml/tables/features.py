@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..wording import count, some
+from ..wording import count, cut, some
 from .cells import Sheet
 from .columns import Column
 from .names import FEATURES
@@ -43,7 +43,7 @@ def encode(columns: Sequence[Column], sheet: Sheet, names: Mapping[str, str]) ->
             found.features[:, position] = values
             position += 1
         if column.kind != "date":
-            unseen = new if column.kind == "category" else column.unlike_training(features[0])
+            unseen = column.unlike_training(features[0], new)
             found.unseen.update({column.name: unseen} if unseen.any() else {})
         if column.kind == "category":
             continue
@@ -51,7 +51,7 @@ def encode(columns: Sequence[Column], sheet: Sheet, names: Mapping[str, str]) ->
         if (column.low, column.high, column.whole) == (0, 1, True):
             wanted = "0, 1, true or false"
         for row in np.flatnonzero(new).tolist():
-            value = cells.distinct[0][cells.distinct[1][row]].strip()[:40]
+            value = cut(cells.distinct[0][cells.distinct[1][row]].strip(), 40)
             found.errors.setdefault(row, f"{names[column.name]} is {value}, which is not {wanted}")
     return found
 
@@ -61,7 +61,7 @@ def unseen_notes(columns: Sequence[Column], counts: Mapping[str, int], rows: int
     known, notes, rest = {column.name: column for column in columns}, [], []
     for name, number in Counter(counts).most_common():
         column = known[name]
-        if 2 * number > rows and len(column.categories) <= 20:
+        if 2 * number > rows and column.is_closed:
             notes.append(
                 f"Check column {name}: in {number:,} of {count(rows, 'row')} it is "
                 f"{column.oddness}. If it is only written otherwise, these predictions are wrong."
