@@ -111,7 +111,7 @@ def dry_run(found: "DryRun") -> list[str]:
     ]
 
 
-def leaderboard(trials: Sequence[Trial], most: int = 10) -> list[str]:
+def leaderboard(sweep: Job, trials: Sequence[Trial], most: int) -> list[str]:
     """Of many, those that still run are shown along with the best."""
     active = [trial for trial in trials if trial.state in ("queued", "running")][: most // 2]
     best = [trial for trial in trials if trial not in active][: most - len(active)]
@@ -130,7 +130,7 @@ def leaderboard(trials: Sequence[Trial], most: int = 10) -> list[str]:
     ]
     lines = table(("JOB", "STATE", "EPOCHS", "VAL LOSS", "VAL ACC", "OPTIONS"), rows)
     if more := len(trials) - len(rows):
-        lines.append(f"and {more:,} more in `clfq jobs`")
+        lines.append(f"and {more:,} more in `clfq status {sweep.id}`")
     return lines
 
 

@@ -1,5 +1,6 @@
 """Following jobs to their end, with live progress and then a summary."""
 
+import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -45,7 +46,7 @@ class _Display:
         if time.monotonic() > self._looked + 0.5:
             self._looked = time.monotonic()
             with suppress(Unreachable):  # `wait` says so
-                board = describe.leaderboard(self._client.trials(sweep))
+                board = describe.leaderboard(sweep, self._client.trials(sweep), 10)
                 terminal.board([f"Running trials: {at.done:,} of {at.total:,} have ended", *board])
 
     @staticmethod
@@ -58,9 +59,9 @@ class _Display:
         return True
 
 
-def show(client: Client, job: Job, delivered: bool = False) -> None:
+def show(client: Client, job: Job, delivered: bool = False, trials: int = sys.maxsize) -> None:
     if job.trials:
-        say(*describe.leaderboard(client.trials(job), 5 if terminal.is_live else 30), "")
+        say(*describe.leaderboard(job, client.trials(job), trials), "")
     linked = job.run_id and job.kind != "predict"  # which may end before it has a run
     say(*describe.summary(job, client.link(job) if linked else None, delivered))
 
@@ -85,7 +86,7 @@ def follow(client: Client, jobs: Sequence[Job], as_json: bool) -> None:
             )
             raise
         if not as_json:
-            show(client, ended[-1], delivered)
+            show(client, ended[-1], delivered, 5 if terminal.is_live else 30)
     if as_json:
         say_json(ended[0] if len(ended) == 1 else ended)
     if any(job.state != "succeeded" for job in ended):

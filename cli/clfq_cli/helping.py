@@ -1,20 +1,41 @@
 """Help with a command line: plain usage, options under headings, and hints at common slips."""
 
+import os
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import typer
 from typer.core import TyperCommand
 
+from clfq import text
 from clfq.errors import BadInput
 from clfq.specs.base import SYNONYMS, flag
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _BOUNDS = re.compile(r" +\[\S*x[<>]=\S*\]$")  # a refusal gives them, where they matter
+_EXTRA = re.compile(r"extra argument\S* \((.*)\)", re.DOTALL)
 _HEADINGS = ("Arguments", "Options", "Data", "Images", "Augmentation", "Tables", "The queue")
+
+
+def _about_extra(extra: str, given: list[str], options: set[str]) -> str:
+    """What words that belong to no option were likely meant for."""
+    said = f"Unexpected: {text.cut(extra, 60)}."
+    for before, word in pairwise(given):
+        if before == "--try" and "=" not in word:
+            return f"{said} Join an option to its values, as in --try {word}={extra}"
+        if os.path.exists(name := f"{before} {word}"):  # noqa: PTH110 (Path raises on long text)
+            return f"{said} Put a name that has spaces in quotes: {shlex.quote(name)}"
+    hint = (
+        "An output file goes after -o"
+        if "output" in options
+        else "A label column goes after --label"
+    )
+    return f"{said} DATA is one file, or the one folder above all the images. {hint}."
 
 
 class _Command(TyperCommand):
@@ -23,19 +44,13 @@ class _Command(TyperCommand):
         return [piece.replace("{", "").replace("}", "") for piece in pieces]
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = list(args)  # which the parser uses up
         try:
             return super().parse_args(ctx, args)
         except typer.TyperException as error:
             options = {parameter.name for parameter in self.params}
-            if "data" in options and "extra argument" in str(error):
-                hint = (
-                    "An output file goes after -o"
-                    if "output" in options
-                    else "A label column goes after --label"
-                )
-                raise BadInput(
-                    f"DATA is one file, or the one folder above all the images. {hint}."
-                ) from None
+            if "data" in options and (extra := _EXTRA.search(str(error))):
+                raise BadInput(_about_extra(extra[1], given, options)) from None
             if "output" in options and "Missing argument 'DATA'" in error.format_message():
                 raise BadInput(
                     "Give the model and then the data, as in `clfq submit predict 2 new-photos/`. "

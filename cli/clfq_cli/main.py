@@ -8,10 +8,6 @@ import sys
 from clfq.errors import BadInput, ClfqError
 
 _MEANT = {"help": "--help", "start": "up", "stop": "down` or `clfq cancel JOB", "ls": "jobs"}
-_SERVING = """MLflow serves a model that has a name:
-  clfq promote JOB NAME@prod
-  eval "$(clfq env)"
-  mlflow models serve -m models:/NAME@prod -p 5001 --env-manager local"""
 
 
 def main() -> None:
@@ -30,8 +26,6 @@ def main() -> None:
             raise BadInput(f"There is no command {verb}. Did you mean `clfq {meant}`?")
         if verb == "submit" and then not in SPECS and then and os.path.exists(then):  # noqa: PTH110
             raise BadInput(f"Say what to do with it, as in `clfq submit train {then}`.")
-        if verb == "serve":
-            raise BadInput(_SERVING)
         app(prog_name="clfq")
     except ClfqError as error:
         terminal.note(f"Error: {error}")

@@ -1,10 +1,11 @@
-"""Commands about the model registry."""
+"""Commands about trained models."""
 
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from clfq.client import Client
+from clfq.cluster.home import LOOPBACK
 from clfq_cli.helping import Commands
 from clfq_cli.options import Json, ModelArgument
 from clfq_cli.terminal import say, say_json, table, terminal, wrapped
@@ -65,3 +66,17 @@ def promote(
         return say_json(done)
     replaced = f" It replaces {_in_words(done.replaces)}." if done.replaces else ""
     return say(*wrapped("", f"{name} is {_in_words(done.model)}.{replaced}"))
+
+
+@app.command()
+def serve(
+    model: ModelArgument,
+    port: Annotated[
+        int, typer.Option("--port", "-p", min=1, max=65535, metavar="N", help="The port.")
+    ] = 5001,
+    listen: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="An address of this machine, for others to call.")
+    ] = LOOPBACK,
+) -> None:
+    """Answer HTTP requests with a model, until stopped."""
+    Client(reporter=terminal).serve(model, port, listen)

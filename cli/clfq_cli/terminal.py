@@ -96,7 +96,9 @@ class Terminal(Reporter):
     def note(self, text: str) -> None:
         self.clear()
         lines = printable(text).split("\n")
-        shown = [part for line in lines for part in wrapped("", line, sys.stderr) or [""]]
+        shown = []
+        for line in lines:  # an indented one is a command, to be copied whole
+            shown += [line] if line[:1] in ("", " ") else wrapped("", line, sys.stderr)
         print("\n".join(shown), file=sys.stderr, flush=True)
 
     def progress(self, label: str, done: int, total: int, unit: str, detail: str = "") -> None:

@@ -8,9 +8,10 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from clfq import specs, text, values
+from clfq.cluster.home import LOOPBACK
 from clfq.cluster.join import Cluster, configured_url, reaching
 from clfq.errors import BadInput, ClfqError, StackStopped, Unreachable
 from clfq.files import write_private
@@ -317,15 +318,21 @@ class Client:
 
         if values.is_job(name):
             raise BadInput(f"The model comes first, then its name: promote {name} {_named(model)}")
-        uri, (name, alias) = _named(model), models.name_and_alias(name)
-        models.check_written(uri)
-        if values.is_job(uri):
-            job = models.usable(self.status(uri))
-            if not (uri := (job.result or {}).get("model_uri", "")):
-                models.model_job(self.cluster, str(job.id))
-                raise BadInput(f"Job {job.id} has not finished. First: clfq wait {job.id}")
+        name, alias = models.name_and_alias(name)
+        uri = models.uri_of(self.cluster, _named(model))
         with models.registry(self.cluster) as registry:
-            return registry.promote(uri if ":/" in uri else f"models:/{uri}", name, alias)
+            return registry.promote(uri, name, alias)
+
+    def serve(self, model: JobLike, port: int = 5001, listen: str = LOOPBACK) -> NoReturn:
+        """Turn this process into MLflow's HTTP server for a model."""
+        from clfq import models, serving
+
+        if models.in_folder(_named(model)):
+            raise BadInput(f"{model} is a fetched folder. Serve the model by its job or its name.")
+        with reaching():
+            found = models.find(self.cluster, models.uri_of(self.cluster, _named(model)))
+            config = found.config(self.cluster) or {}
+        serving.serve(self.cluster, found.name, config, listen, port, self._reporter)
 
     @reaching()
     def models(self, name: str | None = None) -> list["Version"]:

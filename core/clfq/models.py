@@ -85,11 +85,23 @@ def find(cluster: Cluster, model: str) -> Model:
         job = model_job(cluster, model)
         return Model(f"job:{job.id}", job)
     with registry(cluster) as models:
-        uri, uid = models.resolve(model if ":/" in model else f"models:/{model}")
+        uri, uid = models.resolve(uri_of(cluster, model))
         for job in cluster.ledger.jobs(cluster.ledger.ids([uid] if uid else [])):
             if job.state == "succeeded" and not job.collected:
                 return Model(uri, job)
         return Model(uri, files=models.download(uri))
+
+
+def uri_of(cluster: Cluster, model: str) -> str:
+    """How MLflow names it."""
+    check_written(model)
+    if not values.is_job(model):
+        return model if ":/" in model else f"models:/{model}"
+    job = usable(cluster.ledger.job(values.parsed(values.job_id, model)))
+    if uri := (job.result or {}).get("model_uri"):
+        return str(uri)
+    model_job(cluster, model)  # which refuses a job that will never have one
+    raise BadInput(f"Job {job.id} has not finished. First: clfq wait {job.id}")
 
 
 def usable(job: Job) -> Job:

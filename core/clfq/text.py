@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from clfq.ml.wording import count as count
 from clfq.ml.wording import cut as cut
+from clfq.ml.wording import quoted as quoted
 from clfq.ml.wording import some as some
 
 _DIGITS = re.compile(r"([0-9]+)")

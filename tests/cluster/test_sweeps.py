@@ -5,8 +5,6 @@ import json
 import shutil
 import signal
 import statistics
-import sys
-from pathlib import Path
 from urllib.request import Request, urlopen
 
 import numpy as np
@@ -14,7 +12,7 @@ import pytest
 from PIL import Image
 
 import clfq
-from support.machines import free_port, until
+from support.machines import CLFQ, free_port, until
 from support.pictures import class_folders
 from support.tables import as_csv, customers, read_csv
 from support.tools import serving
@@ -180,32 +178,18 @@ def test_the_onnx_file_and_load_model_agree_with_batch_prediction(
     assert again.result["metrics"] == trained.result["metrics"]
 
 
-def test_served_models_answer_over_http(local, trained, colours, tmp_path, monkeypatch):
+def test_served_models_answer_over_http(local, trained, colours, tmp_path):
     (tmp_path / "a.csv").write_text(as_csv(customers()))
     table = local.client.wait(local.client.train(tmp_path / "a.csv", model="gbdt"), 60)
     image = base64.b64encode((colours / "red/1.png").read_bytes()).decode()
     row = {"joined": "2024-03-01", "city": "Zürich", "balance": 5, "visits": None}
-    for name, value in (
-        local.client.env() | {"PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin"}
-    ).items():
-        monkeypatch.setenv(name, value)
     for job, body, answer in (
         (trained, {"inputs": [image]}, "red"),
         (table, {"dataframe_records": [row]}, "yes"),
     ):
-        port = free_port()
-        command = [
-            "mlflow",
-            "models",
-            "serve",
-            "-m",
-            job.result["model_uri"],
-            "-p",
-            port,
-            "--env-manager",
-            "local",
-        ]
-        with serving(command, port, tmp_path):
+        port, environ = free_port(), local.environ | {"PATH": "/usr/bin:/bin"}
+        with serving([CLFQ, "serve", job.id, "-p", port], port, tmp_path, env=environ):
+            assert "is taken" in local.run("serve", job.id, "-p", port, expect=2).stderr
             headers = {"Content-Type": "application/json"}
             request = Request(
                 f"http://127.0.0.1:{port}/invocations", json.dumps(body).encode(), headers

@@ -235,7 +235,7 @@ def test_a_column_that_is_spelt_otherwise_is_named(local, model, tmp_path):
         local.client.load_model(model["id"]).predict(rows[0])
     served = Classifier(read_folder(local.client.fetch(model["id"], tmp_path / "m")), served=True)
     first, second = served.predict(rows)["warning"]
-    assert first.startswith("city is none of training's values") and second is None
+    assert first.startswith('city is "Z", but training had') and second is None
 
 
 def test_a_workbook_of_predictions_has_what_the_csv_has(local, model, table, tmp_path):
@@ -267,6 +267,14 @@ def test_the_recipe_of_trees_with_no_validation_set_repeats_the_run(local, table
     recipe = local.client.fetch(first, tmp_path / "model") / "recipe.toml"
     again = finished(local, local.client.train(first, recipe=recipe))
     assert again.result["metrics"] == first.result["metrics"]
+
+
+def test_an_extra_word_is_named_with_what_it_was_likely_for(local, table, tmp_path):
+    assert (
+        "--try lr=1,2" in local.run("submit", "sweep", table, "--try", "lr", "1,2", expect=2).stderr
+    )
+    (tmp_path / "my file.csv").touch()
+    assert "in quotes" in local.run("submit", "train", tmp_path / "my", "file.csv", expect=2).stderr
 
 
 @pytest.mark.parametrize("slip", [["churn"], ["--target", "churn"]])

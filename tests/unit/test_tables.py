@@ -18,7 +18,7 @@ from clfq import BadInput, Reporter, sheets
 from clfq.data import rows as dataset
 from clfq.data.tables import FAULT, LINE, grids
 from clfq.data.tables.table import Table
-from clfq.ml.tables import features, spelling
+from clfq.ml.tables import features, spelling, unseen
 from clfq.ml.tables.cells import Sheet
 from clfq.ml.tables.names import FEATURES, match
 from clfq.settings import Settings
@@ -254,7 +254,7 @@ def test_at_prediction_a_column_may_be_new_in_its_values_but_not_absent(read):
         "extra,Visits,balance,CITY,joined\nx,?,12.5,Oslo,2024-01-31\nx,2,lots,Zürich,2024-02-01\n"
     )
     assert {name: new.tolist() for name, new in found.unseen.items()} == {"city": [True, False]}
-    assert found.errors == {1: "balance is lots, which is not a number"}
+    assert found.errors == {1: 'balance is "lots", which is not a number'}
     assert "needs the column city" in refusal(model.predicting, CLEAN.replace("city", "town"))
 
 
@@ -399,17 +399,17 @@ def test_columns_in_another_unit_or_left_blank_are_noticed(read):
     assert not model.predicting(as_csv(customers(seed=1))).unseen
     rows = [[*row[:2], None, round(100 * row[3]), None, row[5]] for row in ROWS]
     found = model.predicting(as_csv([ROWS[0], *rows])).unseen
-    counts = {name: int(odd.sum()) for name, odd in found.items()}
-    notes = features.unseen_notes(model.columns, counts, len(ROWS))
-    assert {note.split()[2] for note in notes} == {"visits:", "balance:", "city:"}
+    assert set(found) == {"visits", "balance", "city"}
+    tally = {"balance": unseen.Unseen(100, "91250"), "visits": unseen.Unseen(100, "")}
+    unit, blank = unseen.notes(model.columns, tally, 120)
+    assert '"91250"' in unit and "If the unit differs" in unit and "is blank" in blank
 
 
-@pytest.mark.parametrize("every", [4, 9])
-def test_remarks_on_a_few_rows_are_neither_a_feature_nor_the_label(read, every):
-    rows = [[*row, "" if n % every else f"rang about bill {n}"] for n, row in enumerate(ROWS)]
-    assert read(as_csv(rows, [*HEADER, "notes"])).kinds["notes"] == "text"
-    unlabelled = as_csv([[*row[:5], row[6]] for row in rows], [*HEADER[:5], "notes"])
-    assert "--label" in refusal(read, unlabelled)
+def test_a_footer_of_statistics_is_skipped_but_a_row_named_max_is_not(read):
+    model, rows = read(CLEAN), customers(9, seed=1)
+    footer = [[title, None, None, 900.5, 4, None] for title in ("Mean", "SD", "Max")]
+    assert len(model.predicting(as_csv([*rows, *footer])).features) == 9
+    assert len(model.predicting(as_csv([*rows, footer[2]])).features) == 10
 
 
 def test_a_column_of_codes_is_not_guessed_to_be_the_label(read):

@@ -138,3 +138,12 @@ def _birth(process: psutil.Process) -> list[float]:
     if not boot.exists():
         return [process.create_time()]
     return [int(boot.read_text()[:8], 16), round(process.create_time() - psutil.boot_time(), 2)]
+
+
+def can_bind(host: str, port: int) -> bool:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        socket.create_server((host, port), family=family).close()
+    except OSError:
+        return False
+    return True

@@ -3,7 +3,6 @@
 import json
 import random
 import secrets
-import socket
 import subprocess
 import sys
 import time
@@ -18,7 +17,7 @@ from filelock import FileLock
 
 from clfq import keys
 from clfq.cluster import keeper, valkey
-from clfq.cluster.home import LOOPBACK, StackConfig, StackHome
+from clfq.cluster.home import LOOPBACK, StackConfig, StackHome, can_bind
 from clfq.cluster.join import Cluster, open_redis
 from clfq.cluster.serve import serve
 from clfq.errors import BadInput, Unreachable
@@ -110,7 +109,7 @@ class Stack:
                     f"This stack's jobs and models rely on its present {name}. To start a new "
                     f"cluster with another --{name}, set CLFQ_HOME to a new folder."
                 )
-        if not _can_bind(config.listen, 0):
+        if not can_bind(config.listen, 0):
             raise BadInput(
                 f"--listen {config.listen}: that is not an address of this machine. Give one that "
                 "the other machines can reach, or 0.0.0.0 for all. The port has its own option."
@@ -122,14 +121,14 @@ class Stack:
         ports = {}
         for name, theirs in (("port", config.redis), ("mlflow_port", config.mlflow)):
             port = getattr(config, name)
-            if theirs or (port and _can_bind(config.listen, port)):
+            if theirs or (port and can_bind(config.listen, port)):
                 continue
             if port and (name in changes or config.listen != LOOPBACK):  # others rely on it
                 option = name.replace("_", "-")
                 raise BadInput(f"Port {port} is taken. Free it, or choose another with --{option}.")
             # Below the range that the kernel hands to outgoing connections.
             candidates = random.sample(range(20000, 32000), 100)
-            ports[name] = next(port for port in candidates if _can_bind(config.listen, port))
+            ports[name] = next(port for port in candidates if can_bind(config.listen, port))
 
         self.home.logs.mkdir(exist_ok=True)
         if config.redis and not self._settings.secret and not self.home.secret.exists():
@@ -176,12 +175,3 @@ class Stack:
                 )
             self._reporter.progress(f"Waiting for {_TITLES[service]}", 0, 0, "")
             time.sleep(0.05)
-
-
-def _can_bind(host: str, port: int) -> bool:
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        socket.create_server((host, port), family=family).close()
-    except OSError:
-        return False
-    return True

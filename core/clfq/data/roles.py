@@ -74,7 +74,7 @@ def given_splits(
             if value and not split:
                 line = sheet.cells[LINE][int(np.argmax(cells.distinct[1] == number))]
                 raise BadInput(
-                    f"Line {line} of {name} has {value} in column {title}, where "
+                    f"Line {line} of {name} has {text.quoted(value)} in column {title}, where "
                     f"{'true or false' if flagged else 'train, val or test'} is expected. "
                     "To have clfq split the data, rename the column."
                 )

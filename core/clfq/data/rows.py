@@ -106,7 +106,9 @@ def notes(files: Sequence[Labelled], columns: Sequence[Column], rows: "Divided")
         for reason, count in Counter(filter(None, errors.tolist())).most_common(4):
             lines = text.lines(file.lines[errors == reason].tolist())
             found.append(f"Skipped {text.count(count, 'row')} ({reason}): {lines} of {file.name}.")
-    if strays := [f"{c.name} has {text.some(c.strays, 2)}" for c in columns if c.strays]:
+    if strays := [
+        f"{text.some(list(map(text.quoted, c.strays)), 2)} in {c.name}" for c in columns if c.strays
+    ]:
         found.append(f"Taken as missing, among numbers or dates: {text.some(strays, 5)}.")
     used = rows.identities[rows.splits != OPEN]
     if (repeats := len(used) - len(np.unique(used))) and not rows.natural:

@@ -23,9 +23,6 @@ class Predictions(NamedTuple):
     errors: list[str | None]
     unseen: dict[str, NDArray[np.bool_]] = {}  # by column: the rows with a value unlike training's
 
-    def unseen_counts(self) -> dict[str, int]:
-        return {name: int(rows.sum()) for name, rows in self.unseen.items()}
-
 
 def read_folder(folder: str) -> dict[str, bytes]:
     paths = (Path(folder, name) for name in BUNDLE_FILES)

@@ -55,9 +55,10 @@ class Classifier:
 
         Rows come as a DataFrame or as dicts. An image is a path, bytes, base64 or a Pillow image.
         """
+        more: dict[str, NDArray[Any]] = {}
         if hasattr(self._bundle, "columns"):
             inputs = pd.DataFrame([inputs] if _is_one_row(inputs) else inputs)
-            found = self._rows(inputs)
+            found, more = self._rows(inputs)
         elif isinstance(inputs, pd.DataFrame):
             found = self._images(inputs.iloc[:, 0].tolist())
         else:
@@ -66,32 +67,18 @@ class Classifier:
         columns = answers.columns(
             self.classes, self._bundle.calibration, *found[:2], top_k, min_confidence
         )
-        if found.unseen and self._served:
-            columns["warning"] = self._warnings(found)
-        elif found.unseen:
-            from .tables.features import unseen_notes
-
-            for note in unseen_notes(
-                self._bundle.columns, found.unseen_counts(), len(found.errors)
-            ):
-                warnings.warn(note, stacklevel=2)
+        columns |= more
         indexed = isinstance(inputs, pd.DataFrame | pd.Series) and not self._served
         frame = pd.DataFrame(columns, index=inputs.index if indexed else None)
         return (
             frame.astype(object).where(frame.notna(), None) if self._served else frame
         )  # for JSON
 
-    def _warnings(self, found: Predictions) -> NDArray[np.object_]:
-        """For each row, since a caller over HTTP sees nothing else."""
-        said = np.full(len(found.errors), "", object)
-        for column in (c for c in self._bundle.columns if c.name in found.unseen):
-            said[found.unseen[column.name]] += f"{column.name} is {column.oddness}. "
-        return np.array([words.strip() or None for words in said], object)
-
-    def _rows(self, frame: pd.DataFrame) -> Predictions:
+    def _rows(self, frame: pd.DataFrame) -> tuple[Predictions, dict[str, NDArray[Any]]]:
+        """Also a column of warnings, if a caller over HTTP would see them no other way."""
         import pyarrow as pa
 
-        from .tables import names
+        from .tables import names, unseen
         from .tables.cells import Sheet, plainly_typed
 
         def column(series: pd.Series) -> pa.Array:
@@ -114,11 +101,16 @@ class Classifier:
             # MLflow's server would keep the reason from its caller.
             rows = max(1, len(frame))
             why = f"{refusal} MLflow passes on only the columns whose names match exactly."
-            return Predictions(np.zeros((rows, len(self.classes)), np.float32), [why] * rows)
+            return Predictions(np.zeros((rows, len(self.classes)), np.float32), [why] * rows), {}
         series = dict(zip(titles, (series for _, series in frame.items()), strict=True))
         sheet = Sheet(pa.table({title: column(series[title]) for title in matched.values()}))
         found: Predictions = self._bundle.predict(sheet, matched)
-        return found
+        columns = self._bundle.columns
+        if found.unseen and self._served:
+            return found, {"warning": unseen.by_row(columns, found.unseen, sheet, matched)}
+        for note in unseen.notes(columns, unseen.tally(found.unseen, sheet, matched), sheet.rows):
+            warnings.warn(note, stacklevel=3)
+        return found, {}
 
     def _images(self, images: Sequence[object]) -> Predictions:
         found = Predictions(np.empty((len(images), len(self.classes)), np.float32), [])

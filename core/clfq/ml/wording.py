@@ -17,3 +17,7 @@ def some(names: Collection[str], limit: int = 3, total: int | None = None) -> st
 
 def cut(words: str, most: int) -> str:
     return words if len(words) <= most else f"{words[: most - 1]}…"
+
+
+def quoted(cell: str) -> str:
+    return f'"{cut(cell.strip(), 40)}"'

@@ -20,15 +20,13 @@ class ColumnFacts(NamedTuple):
 
 
 def _values(column: Column) -> str:
-    if column.kind == "category":
+    if column.kind in ("category", "number"):
         return column.listed()
     if column.kind == "date":
         first, last = (
             datetime(1970, 1, 1) + timedelta(seconds=s) for s in (column.low, column.high)
         )
         return f"{first:%Y-%m-%d} to {last:%Y-%m-%d}"
-    if column.kind == "number":
-        return f"{column.low:.7g} to {column.high:.7g} {column.unit.replace('%', '')}"
     return "" if column.kind == "label" else "not used"
 
 

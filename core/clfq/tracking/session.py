@@ -26,12 +26,17 @@ _QUIET = {
 _environ_lock = threading.RLock()
 
 
-@contextmanager
-def session(cluster: Cluster) -> Iterator["MlflowClient"]:
-    """MLflow reads credentials from the environment alone, so set them for this block only."""
+def environ_for(cluster: Cluster) -> dict[str, str]:
     wanted = _QUIET | cluster.mlflow.environ()
     if cluster.info.gated:  # a password in ~/.mlflow/credentials would win over our token
         wanted |= {"MLFLOW_TRACKING_USERNAME": "clfq", "MLFLOW_TRACKING_PASSWORD": cluster.secret}
+    return wanted
+
+
+@contextmanager
+def session(cluster: Cluster) -> Iterator["MlflowClient"]:
+    """MLflow reads credentials from the environment alone, so set them for this block only."""
+    wanted = environ_for(cluster)
     with _environ_lock:
         before = {name: os.environ.get(name) for name in wanted}
         os.environ.update(wanted)

@@ -9,7 +9,7 @@ import torch
 from clfq.data import rows
 from clfq.data.tables import FAULT, LINE, shards
 from clfq.jobs.record import Outcome
-from clfq.ml.tables import features, names
+from clfq.ml.tables import features, names, unseen
 from clfq.ml.tables.bundle import TableBundle
 from clfq_worker import answering
 from clfq_worker.context import Context
@@ -30,7 +30,10 @@ def run(context: Context) -> Outcome:
         ]
     lines = table[LINE].to_numpy()
     unread = [f"line {lines[row]} ({error})" for row, error in enumerate(errors) if error][:3]
-    output: dict[str, Any] = {"unseen": found.unseen_counts(), "unread": unread}
+    output: dict[str, Any] = {
+        "unseen": unseen.tally(found.unseen, sheet, matched),
+        "unread": unread,
+    }
 
     if context.job.kind == "evaluate":
         file = files.listing(context).files[0]

@@ -17,6 +17,9 @@ def run(context: Context) -> Outcome:
     if not result["counts"]["predicted"]:
         raise BadInput(" ".join(result["notes"]))
     result["notes"] += [*explain.unseen_notes(context, outputs), *listing.notes]
-    result |= {"read": listing.how, "unseen": explain.unseen(outputs)}
+    result |= {
+        "read": listing.how,
+        "unseen": {name: found.rows for name, found in explain.unseen(outputs).items()},
+    }
     index = context.store.put(json.dumps([part["rows"] for part in parts]).encode())
     return Outcome(files={PREDICTIONS: index}, result=result)

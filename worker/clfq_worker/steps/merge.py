@@ -56,5 +56,6 @@ def _preview(
         answer = calibration.decide(probabilities)[0]
         uri = data_uri(decode.preview(data, predicted.decoding)[0])
         cards.append((samples[number].path, uri, classes[answer], probabilities[0, answer]))
-    counts = {"total": len(samples), "readable": len(readable)}
-    return render("preview.html", name=context.job.spec["data"], cards=cards, **counts).encode()
+    spec = context.job.spec
+    facts = {"total": len(samples), "readable": len(readable), "least": spec["min_confidence"] or 0}
+    return render("preview.html", name=spec["data"], cards=cards, **facts).encode()

@@ -1,6 +1,5 @@
 """What to tell of a model's answers on rows: its mistakes' cells, and values that are new."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,23 +8,26 @@ import numpy as np
 from clfq.data.manifest import TableFile
 from clfq.data.rows import their_names
 from clfq.data.tables import LINE
-from clfq.ml.tables import features
 from clfq.ml.tables.cells import Sheet, whole_numbers
 from clfq.ml.tables.columns import Column, columns_of
+from clfq.ml.tables.unseen import Unseen, notes
 from clfq.reports.table import ColumnFacts, telling
 from clfq.reports.training import Evidence, Pick, Slip
 from clfq_worker.context import Context
 from clfq_worker.tables import files
 
 
-def unseen(outputs: Sequence[Mapping[str, Any]]) -> Counter[str]:
-    return sum((Counter(output["unseen"]) for output in outputs), Counter())
+def unseen(outputs: Sequence[Mapping[str, Any]]) -> dict[str, Unseen]:
+    found: dict[str, Unseen] = {}
+    for output in outputs:
+        for name, (rows, example) in output["unseen"].items():
+            found[name] = Unseen(rows + found[name].rows if name in found else rows, example)
+    return found
 
 
 def unseen_notes(context: Context, outputs: Sequence[Mapping[str, Any]]) -> list[str]:
     rows = sum(size for _, size in files.listing(context).files[0].shards)
-    columns = columns_of(context.model_config()["columns"])
-    return features.unseen_notes(columns, unseen(outputs), rows)
+    return notes(columns_of(context.model_config()["columns"]), unseen(outputs), rows)
 
 
 def evidence(

@@ -18,7 +18,9 @@ from clfq.ml.tables.spelling import folded, number
 from clfq.specs import Spec
 
 _RULE = re.compile(r"[-=_*:+`~]{3,}")
-_TOTAL = re.compile(r"(grand |sub)?totals?:?|sum")
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum|mean|average|avg|median):?")
+_AFTER_TOTAL = re.compile(r"(min(imum)?|max(imum)?|count|n|sd|se|st\.?d\.? ?(dev|ev)?\.?):?")
+_FOOTER_ROWS = 8
 
 
 class Table:
@@ -92,20 +94,24 @@ class Table:
             blank = [whole_numbers(pc.binary_length(c)) for c in (block[1], last)]
             suspects += np.flatnonzero(blank[0] + blank[1] == 0).tolist()
 
-        strays = []
-        for row in sorted({*suspects, len(block) - 1}):
+        strays, last_total = [], -2
+        for row in sorted({*suspects, *range(len(block))[-_FOOTER_ROWS:]}):
             *cells, line, _ = (column[row].as_py() for column in block.columns)
             keys = list(map(folded, cells))
             filled = list(filter(None, keys))
             alone = len(keys) > 2 and filled == keys[:1]
+            # Max and SD could be a name and a state, unless they follow a total.
+            titles = (_TOTAL, _AFTER_TOTAL) if row == last_total + 1 else (_TOTAL,)
+            summary = filled and any(title.fullmatch(filled[0]) for title in titles)
             if keys == header:
                 self._skipped["the header again"].append(line)
             elif filled and all(map(_RULE.fullmatch, filled)):
                 self._skipped["a rule"].append(line)
             elif keys[0].startswith("# ") or (alone and re.search("[:#]| .* ", keys[0])):
                 self._skipped["a remark"].append(line)
-            elif filled and _TOTAL.fullmatch(filled[0]) and self._sums(block, cells, filled):
-                self._skipped["a total"].append(line)
+            elif summary and self._sums(block, cells, filled):
+                self._skipped["a total or average"].append(line)
+                last_total = row
             elif filled:
                 continue
             strays.append(row)

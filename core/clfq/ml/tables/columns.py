@@ -53,6 +53,9 @@ class Column:
         return [0] * (1 if self.kind == "number" else 3 if self.whole else 4)
 
     def listed(self) -> str:
+        """What training had, of a number or a category."""
+        if self.kind == "number":
+            return f"{self.low:.7g} to {self.high:.7g} {self.unit.replace('%', '')}".strip()
         shown = [cut(example, 24) for example in self.examples or self.categories[:_EXAMPLES]]
         return some(shown, _EXAMPLES, len(self.categories))
 
@@ -145,27 +148,20 @@ class Column:
         return parts[: len(self.levels)], strange
 
     def unlike_training(self, values: Values, new: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """New categories, numbers far out of range, and blanks where there are far more of them."""
+        """Blanks, where there are far more of them; else new categories, or numbers far off."""
+        blank = values == 0 if self.kind == "category" else np.isnan(values) & ~new
+        if self.is_closed and len(values) >= 10 and blank.mean() > self.missing + 0.5:
+            return blank
         if self.kind == "category":
-            odd, blank = new, values == 0
-        else:
-            span = self.high - self.low or abs(self.high)
-            least = max(self.low - span, self.low / 10) if self.low > 0 else self.low - span
-            odd, blank = (values < least) | (values > self.high + span), np.isnan(values) & ~new
-        emptied = self.is_closed and len(values) >= 10 and blank.mean() > self.missing + 0.5
-        return odd | blank if emptied else odd
+            return new
+        span = self.high - self.low or abs(self.high)
+        least = max(self.low - span, self.low / 10) if self.low > 0 else self.low - span
+        return (values < least) | (values > self.high + span)
 
     @property
     def is_closed(self) -> bool:
         """Whether it has too few categories, if any, for new ones to be usual."""
         return len(self.categories) <= 20
-
-    @property
-    def oddness(self) -> str:
-        """What is said of a cell that is unlike training's."""
-        if self.kind == "category":
-            return f"none of training's values ({self.listed()})"
-        return f"blank, or far outside training's range ({self.low:.7g} to {self.high:.7g})"
 
     def fingerprints(self, cells: Cells, sheet: Sheet) -> NDArray[np.uint64]:
         """Equal for cells that mean the same, whatever has been fitted."""

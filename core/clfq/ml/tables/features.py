@@ -1,13 +1,12 @@
 """The one way from a table's cells to a model's inputs, for training and prediction alike."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..wording import count, cut, some
+from ..wording import quoted
 from .cells import Sheet
 from .columns import Column
 from .names import FEATURES
@@ -51,28 +50,9 @@ def encode(columns: Sequence[Column], sheet: Sheet, names: Mapping[str, str]) ->
         if (column.low, column.high, column.whole) == (0, 1, True):
             wanted = "0, 1, true or false"
         for row in np.flatnonzero(new).tolist():
-            value = cut(cells.distinct[0][cells.distinct[1][row]].strip(), 40)
+            value = quoted(cells.distinct[0][cells.distinct[1][row]])
             found.errors.setdefault(row, f"{names[column.name]} is {value}, which is not {wanted}")
     return found
-
-
-def unseen_notes(columns: Sequence[Column], counts: Mapping[str, int], rows: int) -> list[str]:
-    """A column that is new in most rows was likelier written otherwise than it has changed."""
-    known, notes, rest = {column.name: column for column in columns}, [], []
-    for name, number in Counter(counts).most_common():
-        column = known[name]
-        if 2 * number > rows and column.is_closed:
-            notes.append(
-                f"Check column {name}: in {number:,} of {count(rows, 'row')} it is "
-                f"{column.oddness}. If it is only written otherwise, these predictions are wrong."
-            )
-        elif column.kind == "category":
-            rest.append(f"{name} in {count(number, 'row')}")
-    if rest:
-        notes.append(
-            f"Categories that training never had were taken as rare ones: {some(rest, 5)}."
-        )
-    return notes
 
 
 def mixed(*parts: NDArray[np.integer] | int) -> Hashes:
