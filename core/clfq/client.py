@@ -8,7 +8,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from clfq import specs, text, values
 from clfq.cluster.home import LOOPBACK
@@ -323,9 +323,10 @@ class Client:
         with models.registry(self.cluster) as registry:
             return registry.promote(uri, name, alias)
 
-    def serve(self, model: JobLike, port: int = 5001, listen: str = LOOPBACK) -> NoReturn:
-        """Turn this process into MLflow's HTTP server for a model."""
-        from clfq import models, serving
+    def serve(self, model: JobLike, port: int = 5001, listen: str = LOOPBACK) -> None:
+        """Answer HTTP requests with a model, until interrupted."""
+        from clfq import models
+        from clfq.tracking import serving
 
         if models.in_folder(_named(model)):
             raise BadInput(f"{model} is a fetched folder. Serve the model by its job or its name.")

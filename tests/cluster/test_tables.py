@@ -41,7 +41,7 @@ def finished(local, job):
 def test_training_gives_scores_reports_and_a_manifest(local, model, tmp_path):
     result = model["result"]
     assert result["counts"] == {"train": 280, "val": 60, "test": 60, "skipped": 0}
-    assert result["metrics"]["test_accuracy"] > 0.85
+    assert result["metrics"]["test_accuracy"] > 0.85 and "learnt" not in str(result["notes"])
     assert (
         "separated by commas, header on line 1; labels in churn"
         in local.run("status", model["id"]).stdout
@@ -175,6 +175,7 @@ def test_an_id_that_follows_the_label_is_not_learnt_and_a_giveaway_is_named(loca
     (tmp_path / "a.csv").write_text(as_csv(rows, ["id", "x", "z", "label"]))
     result = finished(local, local.client.train(tmp_path / "a.csv")).result
     assert result["metrics"]["test_accuracy"] < 0.75 and "Left out as ids: id." in result["notes"]
+    assert result["notes"][0].startswith("It has learnt little or nothing")
 
     (tmp_path / "b.csv").write_text(
         as_csv([[*row, row[3] * 2] for row in rows], ["id", "x", "z", "label", "code"])

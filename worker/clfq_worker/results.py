@@ -16,7 +16,7 @@ from clfq.jobs.record import FINAL, RECIPE, Outcome
 from clfq.ml import BUNDLE_TREES, BUNDLE_WEIGHTS, checkpoint
 from clfq.ml.answers import Calibration
 from clfq.ml.scores import Scores
-from clfq.reports.training import Evidence, Report, per_class
+from clfq.reports.training import Evidence, Report, learnt_nothing, per_class
 from clfq.specs import DECODING, TRIED, TrainSpec
 from clfq_worker.context import Context
 from clfq_worker.resumable import Resumable
@@ -69,6 +69,8 @@ def conclude(
     job, at = context.job, resumable.learner.position
     dataset, scores = job.result or {}, trained.scores.get(trained.split or "")
     notes = [*trained.notes, *_threshold_notes(trained, job.noun)]
+    if scores and (note := learnt_nothing(scores, trained.classes)):
+        notes.insert(0, note)
     shown = [*dataset.get("warnings", ()), *notes]
     if skipped := dataset["counts"]["skipped"]:
         shown.append(f"Skipped {text.count(skipped, job.noun)}: dataset.html says why.")

@@ -20,6 +20,8 @@ def located(name: str, settings: Settings) -> Path:
     if not name or not os.path.exists(path):  # noqa: PTH110 (Path raises on long text)
         hint = f" For that job's dataset, write job:{name}." if name.isdigit() else ""
         raise BadInput(f"There is no folder or file {name}.{hint}")
+    if not (path.is_file() or path.is_dir()):
+        raise BadInput(f"{name} is a pipe or a device, and DATA must be a file or a folder.")
     return path
 
 

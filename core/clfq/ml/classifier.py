@@ -101,6 +101,8 @@ class Classifier:
             # MLflow's server would keep the reason from its caller.
             rows = max(1, len(frame))
             why = f"{refusal} MLflow passes on only the columns whose names match exactly."
+            if frame.empty:  # which is also how MLflow passes on rows with none of them
+                why = f"The request has no rows, or no column that is known. {why}"
             return Predictions(np.zeros((rows, len(self.classes)), np.float32), [why] * rows), {}
         series = dict(zip(titles, (series for _, series in frame.items()), strict=True))
         sheet = Sheet(pa.table({title: column(series[title]) for title in matched.values()}))

@@ -68,18 +68,33 @@ def per_class(scores: Scores, classes: Sequence[str]) -> dict[str, dict[str, flo
     }
 
 
+def learnt_nothing(scores: Scores, classes: Sequence[str]) -> str | None:
+    """Neither its answers nor its probabilities are clearly better than the classes' shares."""
+    shares = scores.support[scores.support > 0] / len(scores.labels)
+    entropy = -float(np.sum(shares * np.log(shares)))
+    if len(shares) < 2 or len(scores.labels) < 20:
+        return None
+    if scores.interval()[0] > shares.max() or scores.summary()["log_loss"] < 0.95 * entropy:
+        return None
+    commonest = classes[int(scores.support.argmax())]
+    return (
+        f"It has learnt little or nothing: always answering {commonest} would be right "
+        f"{shares.max():.0%} of the time. Check that these are the labels you meant."
+    )
+
+
 def overfitting(
-    curves: Sequence[Mapping[str, float]], best_epoch: int, pretrained: bool
+    curves: Sequence[Mapping[str, float]], best_epoch: int, untried: Sequence[str]
 ) -> str | None:
     last = curves[-1]
     if "val/accuracy" not in last or last["train/accuracy"] - last["val/accuracy"] < 0.15:
         return None
     kept = f"Epoch {best_epoch} was kept. " if best_epoch < len(curves) else ""
-    other = "" if pretrained else ", or a pretrained --model"
+    others = "".join(f", or {remedy}" for remedy in untried)
     return (
         f"It overfits: by the last epoch it is right on {last['train/accuracy']:.0%} of the images "
         f"that it trains on, but {last['val/accuracy']:.0%} of the validation images. {kept}"
-        f"More images may help, or --augment strong{other}."
+        f"More images may help{others}."
     )
 
 

@@ -96,5 +96,6 @@ class SweepSpec(TrainSpec):
                 untried = {
                     pair: why for pair, why in untried.items() if pair not in options.items()
                 }
-        if why := next(filter(None, untried.values()), None):
-            raise BadInput(why)
+        for (name, value), why in untried.items():
+            if why:
+                raise BadInput(f"No trial with {name}={value} could run. {why}")

@@ -134,4 +134,4 @@ class TrainSpec(PreprocessSpec):
                 f"--model {self.model}: {self.data} is a table, so give auto, mlp or gbdt."
             )
         if unfit := self.given(FOR_NETWORKS if parts.trees else FOR_TREES):
-            raise BadInput(f"{unfit[0]} needs --model {'mlp' if parts.trees else 'gbdt'}.")
+            raise BadInput(f"{unfit[0]} is only for --model {'mlp' if parts.trees else 'gbdt'}.")

@@ -1,6 +1,7 @@
 """The jobs that put a model to use: predict and evaluate."""
 
 import os
+import shlex
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -50,7 +51,9 @@ class Prediction(Submission):
         if spec.data.startswith("job:"):
             raise BadInput(f"{spec.kind} reads a folder or a file, not {spec.data}.")
         if spec.data.isdecimal() and Path(spec.model).exists() and not Path(spec.data).exists():
-            raise BadInput(f"The model comes first: {spec.kind} {spec.data} {spec.model}")
+            raise BadInput(
+                f"The model comes first: {spec.kind} {spec.data} {shlex.quote(spec.model)}"
+            )
         if not (model := models.in_folder(spec.model)):
             models.check_written(spec.model)
         tabular = is_file_of_rows(spec.data, self._settings)

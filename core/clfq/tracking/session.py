@@ -26,17 +26,12 @@ _QUIET = {
 _environ_lock = threading.RLock()
 
 
-def environ_for(cluster: Cluster) -> dict[str, str]:
-    wanted = _QUIET | cluster.mlflow.environ()
+@contextmanager
+def session(cluster: Cluster, **more: str) -> Iterator["MlflowClient"]:
+    """MLflow reads credentials from the environment alone, so set them for this block only."""
+    wanted = _QUIET | cluster.mlflow.environ() | more
     if cluster.info.gated:  # a password in ~/.mlflow/credentials would win over our token
         wanted |= {"MLFLOW_TRACKING_USERNAME": "clfq", "MLFLOW_TRACKING_PASSWORD": cluster.secret}
-    return wanted
-
-
-@contextmanager
-def session(cluster: Cluster) -> Iterator["MlflowClient"]:
-    """MLflow reads credentials from the environment alone, so set them for this block only."""
-    wanted = environ_for(cluster)
     with _environ_lock:
         before = {name: os.environ.get(name) for name in wanted}
         os.environ.update(wanted)

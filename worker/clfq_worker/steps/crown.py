@@ -6,6 +6,8 @@ from clfq.leaderboard import ranked
 from clfq_worker.context import Context
 from clfq_worker.steps import fit, train
 
+_FEW = 100
+
 
 def run(context: Context) -> Outcome:
     sweep = context.job
@@ -28,6 +30,9 @@ def run(context: Context) -> Outcome:
 
     result = outcome.result or {}
     result["notes"] = list(dict.fromkeys([*result["notes"], *(sweep.result or {})["notes"]]))
+    if (ranked_on := result["counts"]["val"]) < _FEW and trials[1:]:
+        few = text.count(ranked_on, f"validation {sweep.noun}")
+        result["notes"].insert(0, f"Only {few} ranked the trials, so the winner may be lucky.")
     if failed := [trial for trial in trials if trial.state == "failed"]:
         count = text.count(len(failed), "trial")
         result["notes"].append(f"{count} failed. Job {failed[0].id}: {failed[0].error}")

@@ -61,7 +61,7 @@ def run(context: Context) -> Outcome:
         calibration=calibration,
         scores=scores,
         options=_settled(context, fitting, kept, frozen) | {"size": dataset.size},
-        notes=_notes(fitting, trainer),
+        notes=_notes(fitting, trainer, context.job.spec),
         params={**recipe.pop("augment"), **recipe, "tune": "head" if frozen else plan.tune},
         curves_of="the fine-tuning that was tried, and not kept" if probe else "",
     )
@@ -108,7 +108,7 @@ def _settled(context: Context, fitting: Fitting, recipe: Recipe, frozen: bool) -
     return options | {name: getattr(recipe, name) for name in names}
 
 
-def _notes(fitting: Fitting, trainer: Trainer) -> list[str]:
+def _notes(fitting: Fitting, trainer: Trainer, spec: dict[str, Any]) -> list[str]:
     at, notes = trainer.position, []
     if fitting.stage == "body" and fitting.plan.good_enough and fitting.probe_score is not None:
         ending = (
@@ -123,6 +123,11 @@ def _notes(fitting: Fitting, trainer: Trainer) -> list[str]:
             "The classes are uneven, so rare ones were drawn more often in training, and are "
             "predicted from a lower probability. --no-balance turns that off."
         )
-    if at.best_epoch and (note := overfitting(at.curves, at.best_epoch, bool(fitting.features))):
+    untried = {
+        "--augment strong": spec["augment"] != "strong" and spec["tune"] != "head",
+        "a pretrained --model": not fitting.features,
+    }
+    remedies = [remedy for remedy, open_to_try in untried.items() if open_to_try]
+    if at.best_epoch and (note := overfitting(at.curves, at.best_epoch, remedies)):
         notes.append(note)
     return notes

@@ -55,7 +55,7 @@ def match(columns: Sequence[Mapping[str, Any]], names: Sequence[str]) -> dict[st
         said = f"The model needs the {noun} {some(absent, 12)}, which the table lacks."
         if names:
             said += f" It has: {some(names, 20)}."
-        if names and not any(found.values()):
+        if len(names) in (len(ours), len(unlabelled)) and not any(found.values()):
             said += " If its first row is data, add --no-header."
         raise BadInput(said)
     return {name: theirs for name, theirs in found.items() if theirs}

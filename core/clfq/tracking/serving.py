@@ -1,24 +1,27 @@
 """A model over HTTP, by MLflow's own server, in this environment and with the cluster's secret."""
 
 import json
+import logging
 import os
 import shlex
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from clfq.cluster.home import LOOPBACK, bracketed, can_bind
 from clfq.cluster.join import Cluster
 from clfq.errors import BadInput
 from clfq.ml.tables.names import FEATURES
 from clfq.reporter import Reporter
-from clfq.tracking.session import environ_for
+from clfq.tracking.session import session
 
 
 def serve(
     cluster: Cluster, uri: str, config: Mapping[str, Any], host: str, port: int, reporter: Reporter
-) -> NoReturn:
+) -> None:
     if not can_bind(host, 0):
         raise BadInput(f"--listen {host}: that is not an address of this machine.")
     if not can_bind(host, port):
@@ -28,12 +31,14 @@ def serve(
     example = _example(f"http://{bracketed(host)}:{port}/invocations", config)
     reporter.note(f"Serving {uri} in a few seconds, until Ctrl-C. To call it:\n{example}")
 
-    command = [sys.executable, "-P", "-m", "mlflow", "models", "serve", "--model-uri", uri]
-    command += ["--host", host, "--port", str(port), "--env-manager", "local"]
+    options = ["--model-uri", uri, "--host", host, "--port", str(port), "--env-manager", "local"]
     # MLflow starts uvicorn by name, and this environment need not be active.
     path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
-    environ = os.environ | environ_for(cluster) | {"PATH": path}
-    os.execve(command[0], command, environ | {"MLFLOW_LOGGING_LEVEL": "WARNING"})
+    with suppress(KeyboardInterrupt), session(cluster, PATH=path):
+        from mlflow.models.cli import serve as command
+
+        logging.getLogger("mlflow").setLevel(logging.WARNING)
+        command.invoke(command.make_context("serve", options))
 
 
 def _example(url: str, config: Mapping[str, Any]) -> str:
@@ -41,12 +46,15 @@ def _example(url: str, config: Mapping[str, Any]) -> str:
     if "columns" not in config:
         return f"""  echo "{{\\"inputs\\": [\\"$(base64 -w0 PHOTO)\\"]}}" |\n    {curl} -d @-"""
     row = {c["name"]: _typical(c) for c in config["columns"] if c["kind"] in FEATURES}
+    body = json.dumps({"dataframe_records": [row]}, ensure_ascii=False)
     if len(row) > 30:
-        return f"""  {curl} \\\n    -d '{{"dataframe_records": [{{"COLUMN": VALUE, ...}}]}}'"""
-    return f"  {curl} \\\n    -d {shlex.quote(json.dumps({'dataframe_records': [row]}))}"
+        body = '{"dataframe_records": [{"COLUMN": VALUE, ...}]}'
+    return f"  {curl} \\\n    -d {shlex.quote(body)}"
 
 
 def _typical(column: Mapping[str, Any]) -> str | float | None:
     if column["kind"] == "number":
         return float(f"{column['low']:.7g}")
+    if column["kind"] == "date":
+        return f"{datetime(1970, 1, 1) + timedelta(seconds=column['high']):%Y-%m-%d}"
     return next(iter(column.get("examples") or column["categories"]), None)
