@@ -159,18 +159,9 @@ def _results(job: Job) -> list[tuple[str, str]]:
         if "predicted" in result
         else [("Classes", text.some(result["classes"], 10))]
     )
-    for title, prefix in (("Val", "val_"), ("Test", "test_"), ("Scores", "")):
-        if f"{prefix}accuracy" in (metrics := result.get("metrics", {})):
-            names = {
-                "accuracy": "accuracy",
-                "balanced": "balanced_accuracy",
-                "log loss": "log_loss",
-            }
-            facts.append(
-                (title, ", ".join(f"{k} {metrics[prefix + v]:.4f}" for k, v in names.items()))
-            )
+    facts += _scores(result)
     if options := result.get("best_options"):  # with its leaderboard, it must fit a screen
-        facts = [fact for fact in facts if fact[0] in ("Val", "Test")]
+        facts = [fact for fact in facts if fact[0] in ("Val", "Test", "Baseline")]
         by = {"loss": "log loss"}.get(job.spec["metric"], job.spec["metric"])
         best = " ".join(f"{name}={value}" for name, value in options.items())
         facts.append(("Winner", f"job {result['best_trial']}, by validation {by}: {best}"))
@@ -182,6 +173,23 @@ def _results(job: Job) -> list[tuple[str, str]]:
     elif "model" in result:
         facts.append(("Model", result["model"]))
     return facts + [("Note", note) for note in result.get("notes", [])]
+
+
+def _scores(result: dict[str, Any]) -> list[tuple[str, str]]:
+    metrics, facts = result.get("metrics", {}), []
+    names = {"accuracy": "accuracy", "balanced": "balanced_accuracy", "log loss": "log_loss"}
+    for title, prefix in (("Val", "val_"), ("Test", "test_"), ("Scores", "")):
+        if f"{prefix}accuracy" in metrics:
+            facts.append(
+                (title, ", ".join(f"{k} {metrics[prefix + v]:.4f}" for k, v in names.items()))
+            )
+    sizes = {name: row["support"] for name, row in result.get("per_class", {}).items()}
+    if sizes and max(sizes.values()) > 0.6 * sum(sizes.values()):  # accuracy flatters then
+        name, size = Counter(sizes).most_common(1)[0]
+        facts.append(
+            ("Baseline", f"accuracy {size / sum(sizes.values()):.4f}, by always answering {name}")
+        )
+    return facts
 
 
 def _answers(result: dict[str, Any]) -> list[tuple[str, str]]:

@@ -71,11 +71,11 @@ def _listed(table: Table, option: str, values: Iterable[str]) -> list[str]:
     return [table.column(option, name.strip()) for group in listed for name in group]
 
 
-def names_images(table: Table, spec: PreprocessSpec) -> bool:
+def names_images(table: Table, spec: Spec) -> bool:
     """Whether this is a labels file, rather than rows to classify."""
     if spec.images:
         return True
-    ignored = _listed(table, "--ignore", spec.ignore)
+    ignored = _listed(table, "--ignore", getattr(spec, "ignore", ()))
     columns = [
         set(filter(None, cells)) for name, cells in table.sample().items() if name not in ignored
     ]

@@ -231,12 +231,14 @@ def test_a_column_that_is_spelt_otherwise_is_named(local, model, tmp_path):
     assert result["notes"][0].startswith("Check column city: in 120 of 120 rows")
     assert 0.5 < result["mean_confidence"] <= 1
 
-    rows = [{"joined": None, "city": city, "balance": 1, "visits": 1} for city in ("Z", "Zürich")]
+    usual = {"joined": "2024-01-01", "city": "Zürich", "balance": 1, "visits": None}
+    rows = [usual | {"city": "Z"}, usual, usual | {"balance": None}]
     with pytest.warns(UserWarning, match="Check column city"):
         local.client.load_model(model["id"]).predict(rows[0])
     served = Classifier(read_folder(local.client.fetch(model["id"], tmp_path / "m")), served=True)
-    first, second = served.predict(rows)["warning"]
+    first, second, third = served.predict(rows)["warning"]
     assert first.startswith('city is "Z", but training had') and second is None
+    assert third.startswith("balance is blank")
 
 
 def test_a_workbook_of_predictions_has_what_the_csv_has(local, model, table, tmp_path):

@@ -108,8 +108,9 @@ class Classifier:
         sheet = Sheet(pa.table({title: column(series[title]) for title in matched.values()}))
         found: Predictions = self._bundle.predict(sheet, matched)
         columns = self._bundle.columns
-        if found.unseen and self._served:
-            return found, {"warning": unseen.by_row(columns, found.unseen, sheet, matched)}
+        if self._served:
+            said = unseen.by_row(columns, found.unseen, sheet, matched)
+            return found, {"warning": said} if any(said) else {}
         for note in unseen.notes(columns, unseen.tally(found.unseen, sheet, matched), sheet.rows):
             warnings.warn(note, stacklevel=3)
         return found, {}

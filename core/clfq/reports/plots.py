@@ -60,9 +60,9 @@ def curve(curves: Sequence[Mapping[str, float]], what: str, best_epoch: int) -> 
 
 
 def reliability(scores: Scores) -> list[tuple[float, float, int]]:
-    """For each band of confidence: its mean, how often the top class was right, and its size."""
-    confidence = scores.probabilities.max(1)
-    right = scores.probabilities.argmax(1) == scores.labels
+    """For each band of confidence: its mean, how often the answer was right, and its size."""
+    confidence = scores.probabilities[np.arange(len(scores.labels)), scores.predictions]
+    right = scores.predictions == scores.labels
     bands = np.array_split(np.argsort(confidence), min(10, max(1, len(confidence) // 25)))
     return [(float(confidence[b].mean()), float(right[b].mean()), len(b)) for b in bands]
 

@@ -142,7 +142,10 @@ class Report:
             "interval": scores.interval(),
             "baseline": scores.support.max() / len(scores.labels),
             "majority": self.classes[int(scores.support.argmax())],
-            "table": sorted(table.items(), key=lambda row: (row[1]["f1"] is None, row[1]["f1"])),
+            "table": sorted(
+                table.items(),
+                key=lambda row: (not row[1]["support"], row[1]["recall"], row[1]["f1"]),
+            ),
             "confusions": [
                 (self.classes[a], self.classes[b], n) for (a, b), n in pairs.most_common(10)
             ],

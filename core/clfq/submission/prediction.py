@@ -80,12 +80,17 @@ class Prediction(Submission):
         lacks = _lacking(spec, output, config) if isinstance(spec, PredictSpec) else None
         try:
             return Images(spec, self._settings, self._reporter, config.get("classes"), lacks)
-        except BadInput as refusal:
-            if not tabular:
+        except BadInput:
+            from clfq import sheets
+
+            if not tabular or sheets.names_images(
+                sheets.open_table(spec.data, spec, self._settings), spec
+            ):
                 raise
             raise BadInput(
                 f"Model {spec.model} takes images, but {spec.data} is a table. `clfq jobs` shows "
-                f"what each model was trained on.\nIf the table is meant to list images: {refusal}"
+                "what each model was trained on. If the table lists images, give their folder "
+                "with --images."
             ) from None
 
     def _rows(

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ..wording import count, quoted, some
 from .cells import Sheet
 from .columns import Column
+from .names import FEATURES
 
 Marks = Mapping[str, NDArray[np.bool_]]  # by column
 
@@ -51,10 +52,13 @@ def notes(columns: Sequence[Column], found: Mapping[str, Unseen], rows: int) -> 
 def by_row(
     columns: Sequence[Column], marks: Marks, sheet: Sheet, names: Mapping[str, str]
 ) -> NDArray[np.object_]:
+    """Blanks are named too, as a request's misspelt key reaches us as one."""
     said: list[list[str]] = [[] for _ in range(sheet.rows)]
-    for column in (column for column in columns if column.name in marks):
-        for row in np.flatnonzero(marks[column.name]).tolist():
-            cell = sheet.cells[names[column.name]][row]
-            value = quoted(cell) if cell else "blank"
-            said[row].append(f"{column.name} is {value}, but training had {column.listed()}.")
+    for column in (column for column in columns if column.kind in FEATURES):
+        values, index = sheet.cells[names[column.name]].distinct
+        blank = np.array([not value.strip() for value in values], bool)[index]
+        unusual = marks.get(column.name, False) | (blank & (column.missing < 0.05))
+        for row in np.flatnonzero(unusual):
+            what = f"{quoted(values[index[row]])}, but training had {column.listed()}"
+            said[row].append(f"{column.name} is {'blank or absent' if blank[row] else what}.")
     return np.array([" ".join(words) or None for words in said], object)
