@@ -1,6 +1,7 @@
 """The thread that keeps MLflow in step with the job records, off the path of any job's work."""
 
 import logging
+import random
 import threading
 
 from redis import RedisError
@@ -35,7 +36,8 @@ class Tracker(threading.Thread):
             except RedisError:
                 synced = False
             if not synced:
-                self._wake.wait(_IDLE_SECONDS)
+                # On a fixed beat, a worker that cannot reach MLflow could be first to every retry.
+                self._wake.wait(random.uniform(0.5, 1.5) * _IDLE_SECONDS)
                 self._wake.clear()
 
     def _sync_one(self) -> bool:
