@@ -189,8 +189,13 @@ class TrainingRows:
             raise BadInput(f"{label} is the label, so it cannot go with --ignore or --group-by.")
         taken = [label, group, *self.ignored]
         split = roles.given_splits(table.name, sheet, taken)[0]
-        others = [name for name in table.names if name not in (split, *taken, *self._categorical)]
+        others = [name for name in table.names if name not in (split, *taken)]
         label = label or roles.label_column(table.name, sheet, others)
+        if label in self._categorical and not spec.label:
+            raise BadInput(
+                f"Column {label} looks like the label, but --categorical names it. "
+                "Say which column is the label, with --label."
+            )
         if holds := roles.why_no_label(sheet.cells[label]):
             regression = "That is regression, which clfq does not do: bin them into classes first. "
             raise BadInput(

@@ -54,10 +54,20 @@ class Read:
         return features.encode(self.columns, sheet, dataset.their_names(self.columns, sheet))
 
     def predicting(self, content, **spelt):
+        return self.encode(self.sheet(content, **spelt))
+
+    def told(self, content):
+        """The notes on these rows, and each row's warning."""
+        sheet = self.sheet(content)
+        found = self.encode(sheet).oddities, sheet, dataset.their_names(self.columns, sheet)
+        notes = unseen.notes(self.columns, unseen.tally(*found), sheet.rows)
+        return notes, list(unseen.by_row(self.columns, *found))
+
+    def sheet(self, content, **spelt):
         table = Table(
             "new.csv", lambda: io.BytesIO(as_bytes(content)), PLAIN, list(map(vars, self.columns))
         )
-        return self.encode(Sheet(pa.concat_tables(table.blocks()), **spelt))
+        return Sheet(pa.concat_tables(table.blocks()), **spelt)
 
 
 def as_bytes(content):
@@ -71,6 +81,11 @@ def read(tmp_path):
         return Read(tmp_path / name, **options)
 
     return reading
+
+
+def unseen_rows(found):
+    rows = {name: np.flatnonzero(odd.unseen).tolist() for name, odd in found.oddities.items()}
+    return {name: found for name, found in rows.items() if found}
 
 
 def refusal(call, *arguments, **options):
@@ -152,7 +167,7 @@ def test_a_table_saved_another_way_trains_and_predicts_the_same(read, saving):
     np.testing.assert_equal(other.train, clean.train)
     found = clean.predicting(SAVINGS[saving])
     np.testing.assert_equal(found.features, clean.features)
-    assert not found.errors and not found.unseen
+    assert not found.errors and not unseen_rows(found)
 
 
 def test_neither_the_order_of_the_rows_nor_compression_matters(read):
@@ -253,7 +268,7 @@ def test_at_prediction_a_column_may_be_new_in_its_values_but_not_absent(read):
     found = model.predicting(
         "extra,Visits,balance,CITY,joined\nx,?,12.5,Oslo,2024-01-31\nx,2,lots,Zürich,2024-02-01\n"
     )
-    assert {name: new.tolist() for name, new in found.unseen.items()} == {"city": [True, False]}
+    assert unseen_rows(found) == {"city": [0]}
     assert found.errors == {1: 'balance is "lots", which is not a number'}
     assert "needs the column city" in refusal(model.predicting, CLEAN.replace("city", "town"))
 
@@ -396,13 +411,35 @@ def test_postcodes_and_columns_that_the_user_names_are_categories(read):
 
 def test_columns_in_another_unit_or_left_blank_are_noticed(read):
     model = read(CLEAN)
-    assert not model.predicting(as_csv(customers(seed=1))).unseen
-    rows = [[*row[:2], None, round(100 * row[3]), None, row[5]] for row in ROWS]
-    found = model.predicting(as_csv([ROWS[0], *rows])).unseen
-    assert set(found) == {"visits", "balance", "city"}
-    tally = {"balance": unseen.Unseen(100, "91250"), "visits": unseen.Unseen(100, "")}
-    unit, blank = unseen.notes(model.columns, tally, 120)
-    assert '"91250"' in unit and "If the unit differs" in unit and "is blank" in blank
+    assert not model.told(as_csv(customers(seed=1)))[0]
+    rows = [[*row[:2], "N/A", round(100 * row[3]), None, row[5]] for row in ROWS]
+    notes, warnings = model.told(as_csv([*rows, [*rows[0][:2], "Rio", 1, 1, 1]]))
+    city, balance, visits, rare = notes
+    assert "city in 1 row" in rare
+    assert "If the unit differs" in balance and "is blank" in city and "is blank" in visits
+    assert "city is blank" in warnings[0] and 'city is "Rio"' in warnings[-1]
+
+
+def test_zero_is_not_taken_for_another_unit(read):
+    model = read(respelt("balance", lambda balance: round(abs(balance - 900) + 0.37, 2)))
+    assert not model.told(as_csv([[*ROWS[0][:3], 0, *ROWS[0][4:]]]))[0]
+
+
+@pytest.mark.parametrize("trained", ["no yes", "FALSE TRUE", "0 1", "N Y"])
+@pytest.mark.parametrize("asked", ["No Yes", "false true", "0.0 1.0", "f t"])
+def test_yes_and_no_may_be_spelt_another_way_at_prediction(read, trained, asked):
+    def spelt(words):
+        return respelt("visits", lambda n: words.split()[n % 2] if n else "")
+
+    model = read(spelt(trained))
+    np.testing.assert_array_equal(model.predicting(spelt(asked)).features, model.features)
+
+
+def test_a_category_named_average_is_not_a_footer(read):
+    rows = [[["Good", "Average"][n % 2], *row[3:]] for n, row in enumerate(ROWS)]
+    model = read(as_csv(rows, ["condition", *HEADER[3:]]))
+    new = as_csv([["Good", 1, 2], ["Average", 3, 4]], ["condition", *HEADER[3:5]])
+    assert len(model.predicting(new).features) == 2
 
 
 def test_a_footer_of_statistics_is_skipped_but_a_row_named_max_is_not(read):
@@ -414,7 +451,10 @@ def test_a_footer_of_statistics_is_skipped_but_a_row_named_max_is_not(read):
 
 def test_a_column_of_codes_is_not_guessed_to_be_the_label(read):
     rows = [[*row, n % 3] for n, row in enumerate(ROWS)]
-    assert read(as_csv(rows, [*HEADER[:5], "left", "store"]), categorical="store").label == "left"
+    for label, codes in (("left", "store"), ("target", "target")):
+        content = as_csv(rows, [*HEADER[:5], label, "store"])
+        assert "--label" in refusal(read, content, categorical=codes)
+        assert read(content, categorical=codes, label=label).label == label
 
 
 def test_a_column_that_gives_the_label_away_is_told_from_a_useful_one():

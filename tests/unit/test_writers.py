@@ -49,7 +49,15 @@ def test_a_workbook_has_numbers_and_dates_only_where_nothing_is_lost():
     typed = {"-12": -12, "1.50": 1.5, "2024-02-29": datetime(2024, 2, 29), "TRUE": True}
     typed |= {"0.12345678901234567": pytest.approx(0.12345678901234567), "1e-09": 1e-9}
     typed |= {"2024-01-02T03:04": datetime(2024, 1, 2, 3, 4)}
-    texts = ["1e5", "2023-02-29", "=1+1", "<r><t>x</t></r>", "猫"]
+    texts = [
+        "1e5",
+        "12E-34",
+        "123456789012.123456789",
+        "2023-02-29",
+        "=1+1",
+        "<r><t>x</t></r>",
+        "猫",
+    ]
     sheet = openpyxl.load_workbook(io.BytesIO(written(".xlsx", [*typed, *texts]))).active
     header, *cells = sheet["A"]
     assert [cell.value for cell in (header, *cells)] == ["a,b", *typed.values(), *texts]

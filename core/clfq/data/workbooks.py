@@ -15,7 +15,10 @@ from clfq.errors import BadInput
 from clfq.ml.tables.cells import as_text
 
 _MOST = {"rows": 2**20 - 1, "columns": 2**14, "characters in a cell": 2**15 - 1}
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(?P<decimals>\.[0-9]+)?(?P<power>[eE][-+][0-9]{1,2})?")
+_NUMBER = re.compile(
+    r"-?(?![0-9]{2}.*[eE]|[0.]*[1-9](\.?[0-9]){17})"  # no float is written 12E-34, or in 18 digits
+    r"(0|[1-9][0-9]{0,14})(?P<decimals>\.[0-9]+)?(?P<power>[eE][-+][0-9]{1,2})?"
+)
 _CODE = re.compile(r"0[0-9]+|[0-9]{12,}")  # which Excel would shorten, or show as 1.2E+11
 # Excel has no time zones, and its calendar is wrong until March 1900.
 _DATE = re.compile(

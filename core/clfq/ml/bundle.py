@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
@@ -15,13 +15,16 @@ from numpy.typing import NDArray
 from . import BUNDLE_CONFIG, BUNDLE_FILES, BUNDLE_SEEN, check_format
 from .answers import Calibration
 
+if TYPE_CHECKING:
+    from .tables.columns import Oddities
+
 FORMAT = 1
 
 
 class Predictions(NamedTuple):
     probabilities: NDArray[np.float32]  # [input, class]; NaN where there is an error
     errors: list[str | None]
-    unseen: dict[str, NDArray[np.bool_]] = {}  # by column: the rows with a value unlike training's
+    oddities: "dict[str, Oddities]" = {}  # by column
 
 
 def read_folder(folder: str) -> dict[str, bytes]:

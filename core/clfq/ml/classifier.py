@@ -109,9 +109,9 @@ class Classifier:
         found: Predictions = self._bundle.predict(sheet, matched)
         columns = self._bundle.columns
         if self._served:
-            said = unseen.by_row(columns, found.unseen, sheet, matched)
+            said = unseen.by_row(columns, found.oddities, sheet, matched)
             return found, {"warning": said} if any(said) else {}
-        for note in unseen.notes(columns, unseen.tally(found.unseen, sheet, matched), sheet.rows):
+        for note in unseen.notes(columns, unseen.tally(found.oddities, sheet, matched), sheet.rows):
             warnings.warn(note, stacklevel=3)
         return found, {}
 

@@ -15,6 +15,7 @@ from clfq.cluster.home import LOOPBACK, bracketed, can_bind
 from clfq.cluster.join import Cluster
 from clfq.errors import BadInput
 from clfq.ml.tables.names import FEATURES
+from clfq.ml.tables.spelling import SCALES
 from clfq.reporter import Reporter
 from clfq.tracking.session import session
 
@@ -54,7 +55,9 @@ def _example(url: str, config: Mapping[str, Any]) -> str:
 
 def _typical(column: Mapping[str, Any]) -> str | float | None:
     if column["kind"] == "number":
-        return float(f"{column['low']:.7g}")
+        unit, low = column["unit"], column["low"]
+        written = f"{100 * low if unit == '%' else low:.7g}"
+        return written + unit if unit in SCALES else float(written)
     if column["kind"] == "date":
         return f"{datetime(1970, 1, 1) + timedelta(seconds=column['high']):%Y-%m-%d}"
     return next(iter(column.get("examples") or column["categories"]), None)

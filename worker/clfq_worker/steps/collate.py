@@ -19,7 +19,7 @@ def run(context: Context) -> Outcome:
     result["notes"] += [*explain.unseen_notes(context, outputs), *listing.notes]
     result |= {
         "read": listing.how,
-        "unseen": {name: found.rows for name, found in explain.unseen(outputs).items()},
+        "unseen": {name: odd.rows for name, odd in explain.unseen(outputs).items() if odd.rows},
     }
     index = context.store.put(json.dumps([part["rows"] for part in parts]).encode())
     return Outcome(files={PREDICTIONS: index}, result=result)

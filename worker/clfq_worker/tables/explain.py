@@ -20,8 +20,9 @@ from clfq_worker.tables import files
 def unseen(outputs: Sequence[Mapping[str, Any]]) -> dict[str, Unseen]:
     found: dict[str, Unseen] = {}
     for output in outputs:
-        for name, (rows, example) in output["unseen"].items():
-            found[name] = Unseen(rows + found[name].rows if name in found else rows, example)
+        for name, (rows, example, blanks) in output["unseen"].items():
+            sofar = found.get(name, Unseen(0, "", 0))
+            found[name] = Unseen(sofar.rows + rows, sofar.example or example, sofar.blanks + blanks)
     return found
 
 

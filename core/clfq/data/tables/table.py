@@ -29,6 +29,7 @@ class Table:
     ) -> None:
         """`known` are the columns of the model that it is for."""
         self.name, self.rows = name, 0
+        self._categories = {key for column in known for key in column.get("categories", ())}
         self._skipped: dict[str, list[int]] = defaultdict(list)
         with self._reading():
             self._grid = grid = grids.grid(name, opener, spec.sheet, spec.encoding)
@@ -118,9 +119,10 @@ class Table:
         edges = zip([-1, *strays], [*strays, len(block)], strict=True)
         return pa.concat_tables(block.slice(after + 1, end - after - 1) for after, end in edges)
 
-    @staticmethod
-    def _sums(block: pa.Table, cells: list[str], filled: list[str]) -> bool:
-        """Rather than being a row whose category is `total`."""
+    def _sums(self, block: pa.Table, cells: list[str], filled: list[str]) -> bool:
+        """Rather than being a row whose category is `total` or `average`."""
+        if filled[0] in self._categories and len(filled) > len(cells) / 2:
+            return False
         place = next(place for place, cell in enumerate(cells) if cell.strip())
         return all(map(number, filled[1:])) and block[place].to_pylist().count(cells[place]) == 1
 

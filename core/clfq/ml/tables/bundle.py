@@ -89,7 +89,7 @@ class TableBundle:
         probabilities = self.calibration.probabilities(self.logits(encoded.features, tick))
         probabilities[list(encoded.errors)] = np.nan
         return Predictions(
-            probabilities, list(map(encoded.errors.get, range(sheet.rows))), encoded.unseen
+            probabilities, list(map(encoded.errors.get, range(sheet.rows))), encoded.oddities
         )
 
     def importance(self, inputs: Floats) -> dict[str, float]:

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from .. import BadInput
 from ..wording import cut, some
 from . import spelling
 from .cells import Cells, Readings, Sheet, Values
-from .spelling import MISSING, SCALES
+from .spelling import FLAGS, MISSING, SCALES
 
 Index = NDArray[np.int64]
 
@@ -25,6 +25,11 @@ _ID_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|uuid|guid|key|no|nr|num|number)\.?|index|row.?(id|num.*)?|unnamed: 0|#)"
     r"|.*[a-z](Id|ID)|(?i:(customer|user|client|patient|passenger|order|record|sample|case)id)"
 )
+
+
+class Oddities(NamedTuple):
+    unseen: NDArray[np.bool_]  # a new category, or a number far outside training's range
+    blank: NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,9 @@ class Column:
 
     def values(self, cells: Cells, sheet: Sheet) -> Values:
         """Of a number or a date."""
+        if self.is_flag and cells.plain is None and FLAGS.keys() & cells.keys:
+            flags = dict.fromkeys(MISSING, np.nan) | FLAGS
+            return np.array([flags.get(key, np.inf) for key in cells.keys])[cells.distinct[1]]
         # New data may add a unit, but not one that changes the scale.
         scaled = cells.unit in SCALES and not (cells.unit == "%" and self.high <= 1)
         unit = self.unit or ("" if scaled else cells.unit)
@@ -134,7 +142,7 @@ class Column:
     def features(self, cells: Cells, sheet: Sheet) -> tuple[list[Values], NDArray[np.bool_]]:
         """Also which cells are new to the model: unseen categories, or no number or date at all."""
         if self.kind == "category":
-            codes = dict.fromkeys(MISSING, 0) | {k: n for n, k in enumerate(self.categories, 1)}
+            codes = self._codes()
             found = np.array([codes.get(key, np.inf) for key in cells.keys])[cells.distinct[1]]
             return [np.minimum(found, self.common + 1)], np.isinf(found)
         values = self.values(cells, sheet)
@@ -147,16 +155,26 @@ class Column:
         parts = [values / 86400, days % 365.2425, (days + 3) % 7, values % 86400 / 3600]
         return parts[: len(self.levels)], strange
 
-    def unlike_training(self, values: Values, new: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """Blanks, where there are far more of them; else new categories, or numbers far off."""
-        blank = values == 0 if self.kind == "category" else np.isnan(values) & ~new
-        if self.is_closed and len(values) >= 10 and blank.mean() > self.missing + 0.5:
-            return blank
+    def _codes(self) -> dict[str, int]:
+        """A column that had one word for yes and one for no also takes the others."""
+        codes = {key: code for code, key in enumerate(self.categories, 1)}
+        had = sorted((FLAGS[key], codes[key]) for key in codes if key in FLAGS and key.isalpha())
+        if [value for value, _ in had] == [0, 1] and len(codes) <= 3:
+            codes = {key: had[int(value)][1] for key, value in FLAGS.items()} | codes
+        return dict.fromkeys(MISSING, 0) | codes
+
+    def oddities(self, values: Values, new: NDArray[np.bool_]) -> Oddities:
+        """From what `features` gave."""
         if self.kind == "category":
-            return new
+            return Oddities(new, values == 0)
         span = self.high - self.low or abs(self.high)
-        least = max(self.low - span, self.low / 10) if self.low > 0 else self.low - span
-        return (values < least) | (values > self.high + span)
+        tiny = (values > 0) & (values < self.low / 10)  # zero is the same in any unit
+        far = tiny | (values < self.low - span) | (values > self.high + span)
+        return Oddities(far & (self.kind == "number"), np.isnan(values) & ~new)
+
+    @property
+    def is_flag(self) -> bool:
+        return (self.kind, self.low, self.high, self.whole) == ("number", 0, 1, True)
 
     @property
     def is_closed(self) -> bool:

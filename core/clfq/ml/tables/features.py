@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ..wording import quoted
 from .cells import Sheet
-from .columns import Column
+from .columns import Column, Oddities
 from .names import FEATURES
 from .spelling import bare
 
@@ -18,7 +18,7 @@ Hashes = NDArray[np.uint64]
 class Encoded(NamedTuple):
     features: NDArray[np.float32]  # [row, feature]; NaN where a number is missing
     errors: dict[int, str]  # by row
-    unseen: dict[str, NDArray[np.bool_]]  # by column: the rows with a value unlike training's
+    oddities: dict[str, Oddities]  # by column
 
 
 def used(columns: Sequence[Column]) -> list[Column]:
@@ -41,14 +41,12 @@ def encode(columns: Sequence[Column], sheet: Sheet, names: Mapping[str, str]) ->
         for values in features:
             found.features[:, position] = values
             position += 1
-        if column.kind != "date":
-            unseen = column.unlike_training(features[0], new)
-            found.unseen.update({column.name: unseen} if unseen.any() else {})
+        found.oddities[column.name] = column.oddities(features[0], new)
         if column.kind == "category":
             continue
         wanted = f"a {column.kind} in {column.unit}" if column.unit else f"a {column.kind}"
-        if (column.low, column.high, column.whole) == (0, 1, True):
-            wanted = "0, 1, true or false"
+        if column.is_flag:
+            wanted = "yes or no, true or false, 1 or 0"
         for row in np.flatnonzero(new).tolist():
             value = quoted(cells.distinct[0][cells.distinct[1][row]])
             found.errors.setdefault(row, f"{names[column.name]} is {value}, which is not {wanted}")

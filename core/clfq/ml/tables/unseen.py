@@ -8,21 +8,26 @@ from numpy.typing import NDArray
 
 from ..wording import count, quoted, some
 from .cells import Sheet
-from .columns import Column
-from .names import FEATURES
+from .columns import Column, Oddities
 
-Marks = Mapping[str, NDArray[np.bool_]]  # by column
+Marks = Mapping[str, Oddities]  # by column
 
 
 class Unseen(NamedTuple):
     rows: int
     example: str
+    blanks: int
 
 
 def tally(marks: Marks, sheet: Sheet, names: Mapping[str, str]) -> dict[str, Unseen]:
     return {
-        name: Unseen(int(rows.sum()), sheet.cells[names[name]][int(rows.argmax())])
-        for name, rows in marks.items()
+        name: Unseen(
+            int(unseen.sum()),
+            sheet.cells[names[name]][int(unseen.argmax())] if unseen.any() else "",
+            int(blank.sum()),
+        )
+        for name, (unseen, blank) in marks.items()
+        if unseen.any() or blank.any()
     }
 
 
@@ -30,19 +35,17 @@ def notes(columns: Sequence[Column], found: Mapping[str, Unseen], rows: int) -> 
     """A column that is new in most rows was likelier written otherwise than it has changed."""
     said, rare = [], []
     for column in (column for column in columns if column.name in found):
-        number, example = found[column.name]
+        number, example, blanks = found[column.name]
+        check = f"Check column {column.name}: in {max(number, blanks):,} of {count(rows, 'row')} it"
+        if rows >= 10 and blanks / rows > column.missing + 0.5:
+            said.append(f"{check} is blank, far more often than in training.")
         if 2 * number > rows and column.is_closed:
             cause = "spelling" if column.kind == "category" else "unit"
-            what = (
-                f"has values such as {quoted(example)}, but training had {column.listed()}. If the "
-                f"{cause} differs, these predictions are wrong"
-                if example
-                else "is blank, far more often than in training"
-            )
             said.append(
-                f"Check column {column.name}: in {number:,} of {count(rows, 'row')} it {what}."
+                f"{check} has values such as {quoted(example)}, but training had {column.listed()}."
+                f" If the {cause} differs, these predictions are wrong."
             )
-        elif column.kind == "category":
+        elif number and column.kind == "category":
             rare.append(f"{column.name} in {count(number, 'row')}")
     if rare:
         said.append(f"Categories that training never had were taken as rare ones: {some(rare, 5)}.")
@@ -54,11 +57,12 @@ def by_row(
 ) -> NDArray[np.object_]:
     """Blanks are named too, as a request's misspelt key reaches us as one."""
     said: list[list[str]] = [[] for _ in range(sheet.rows)]
-    for column in (column for column in columns if column.kind in FEATURES):
-        values, index = sheet.cells[names[column.name]].distinct
-        blank = np.array([not value.strip() for value in values], bool)[index]
-        unusual = marks.get(column.name, False) | (blank & (column.missing < 0.05))
-        for row in np.flatnonzero(unusual):
-            what = f"{quoted(values[index[row]])}, but training had {column.listed()}"
-            said[row].append(f"{column.name} is {'blank or absent' if blank[row] else what}.")
+    for column in (column for column in columns if column.name in marks):
+        unseen, blank = marks[column.name]
+        for row in np.flatnonzero(blank & (column.missing < 0.05)):
+            said[row].append(f"{column.name} is blank or absent.")
+        for row in np.flatnonzero(unseen):
+            values, index = sheet.cells[names[column.name]].distinct
+            value = quoted(values[index[row]])
+            said[row].append(f"{column.name} is {value}, but training had {column.listed()}.")
     return np.array([" ".join(words) or None for words in said], object)
