@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +9,8 @@ import pandas as pd
 import pytest
 
 import clfq
+
+HERE = Path(__file__).parent
 
 
 def restore(machine, folder):
@@ -26,10 +27,9 @@ def restore(machine, folder):
         write[kind](key, value)
 
 
-@pytest.mark.parametrize("name", [path.name for path in Path(__file__).parent.glob("v*.zip")])
+@pytest.mark.parametrize("name", [path.name for path in HERE.glob("v*.zip")])
 def test_stored_jobs_datasets_checkpoints_and_models_open(machine, tmp_path, name):
-    with zipfile.ZipFile(Path(__file__).with_name(name)) as archive:
-        archive.extractall(tmp_path)
+    shutil.unpack_archive(HERE / name, tmp_path)
     (head := machine()).run("up")
     restore(head, tmp_path)
     client = head.client
@@ -61,3 +61,15 @@ def test_stored_jobs_datasets_checkpoints_and_models_open(machine, tmp_path, nam
 
         assert client.wait(client.retry(model + 2), 120).state == "succeeded"
         assert any("resumed at epoch" in line.text for line in client.logs(model + 2))
+
+
+@pytest.mark.parametrize("name", [path.name for path in HERE.glob("backbones-v*.zip")])
+def test_stored_backbones_give_the_same_answers(tmp_path, name):
+    shutil.unpack_archive(HERE / name, tmp_path)
+    stored = list(tmp_path.glob("*/answers.json"))
+    assert stored
+    for answers in stored:
+        now = clfq.load_model(answers.parent).predict(sorted(tmp_path.glob("*.png")))
+        np.testing.assert_allclose(
+            now.filter(like="p_"), json.loads(answers.read_text()), atol=1e-3
+        )

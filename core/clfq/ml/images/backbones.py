@@ -3,7 +3,7 @@
 import difflib
 import io
 import os
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import safetensors.torch
@@ -148,6 +148,8 @@ def _from_torchvision(model: str, size: int, weights: dict[str, Tensor] | None) 
     network: nn.Module = models.get_model(model, **options)
     layers = [name for name, m in network.named_modules() if isinstance(m, nn.Linear | nn.Conv2d)]
     network.set_submodule(layers[-1], nn.Identity())
+    if model.startswith("mnasnet"):  # its own loader wants a version, which only a pickle keeps
+        vars(network)["_load_from_state_dict"] = partial(nn.Module._load_from_state_dict, network)
     if weights:
         network.load_state_dict(weights, strict=False)
     return network
