@@ -32,7 +32,7 @@ def ranked(sweep: Job, jobs: Sequence[Job]) -> list[Trial]:
         return Trial(
             id=job.id,
             state="stopped" if result.get("stopped") else _state(job),
-            options={name: job.spec[name] for name in sweep.spec["tries"]},
+            options={n: job.spec[n] for n in sweep.spec["tries"] if job.spec[n] is not None},
             epochs=result.get("epochs") or (at.done if at and at.unit == "epoch" else 0),
             metrics=result.get("metrics", {}),
             error=job.error and job.error.message,

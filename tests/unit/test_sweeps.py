@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clfq import BadInput, Job
-from clfq.leaderboard import ranked
+from clfq.leaderboard import Trial, ranked
 from clfq.specs import SweepSpec
 from clfq_worker.halving import is_behind
 from clfq_worker.proposals import proposals
@@ -57,6 +57,25 @@ def test_a_grid_has_no_point_twice_however_it_is_resumed(epochs, sizes, trials, 
         == min(trials or 99, epochs * sizes)
     )
     assert list(proposals(spec, [None] * (len(points) // 2))) == points[len(points) // 2 :]
+
+
+def test_trees_and_a_network_are_each_tried_with_their_own_options():
+    def trials(*tries, earlier=(), **options):
+        spec = SweepSpec.parse(data="a.csv", tries=list(tries), **options)
+        spec.check("row")
+        found = map(spec.trial, islice(proposals(spec, earlier), spec.total))
+        return [(trial.model, trial.leaves, trial.batch_size) for trial in found]
+
+    grid = trials("model=gbdt,mlp", "leaves=4,8", batch_size=16)
+    assert sorted(grid) == [("gbdt", 4, None), ("gbdt", 8, None), ("mlp", None, 16)]
+    earlier = [
+        Trial(id=n, state="succeeded", options=options, epochs=1, metrics={"val_log_loss": n})
+        for n, options in enumerate([{"model": "mlp"}, {"model": "gbdt", "leaves": 5}] * 4)
+    ]
+    ranged = trials("model=gbdt,mlp", "leaves=4..64", earlier=earlier)
+    assert all((model == "mlp") == (leaves is None) for model, leaves, _ in ranged)
+    with pytest.raises(BadInput, match="only for --model mlp"):
+        trials("model=gbdt,auto", "batch-size=16,32")
 
 
 def test_a_wide_range_is_searched_on_a_log_scale_and_whole_numbers_stay_whole():

@@ -1,5 +1,6 @@
 """What a sweep tries next: a point of its grid, or what Optuna makes of the trials so far."""
 
+import math
 import random
 from collections.abc import Iterator, Sequence
 from itertools import count
@@ -12,17 +13,21 @@ from clfq.specs import SweepSpec
 
 def proposals(spec: SweepSpec, trials: Sequence[Trial]) -> Iterator[dict[str, Any]]:
     """They follow from the seed and the trials, so no worker has to remember a search."""
-    return _from_grid(spec, spec.grid, len(trials)) if spec.grid else _from_optuna(spec, trials)
+    return _from_grid(spec, len(trials)) if spec.grid else _from_optuna(spec, trials)
 
 
-def _from_grid(spec: SweepSpec, size: int, start: int) -> Iterator[dict[str, Any]]:
+def _from_grid(spec: SweepSpec, start: int) -> Iterator[dict[str, Any]]:
     """In a shuffled order: were each trial better than the last, none would be stopped."""
-    draw, places = random.Random(spec.seed), dict[int, None]()
+    draw, places, size = random.Random(spec.seed), dict[int, None](), spec.grid
     while len(places) < spec.total:
         places[draw.randrange(size)] = None
     for place in list(places)[start:]:
+        for grid in spec.grids:
+            if place < (points := math.prod(map(len, grid.values()))):
+                break
+            place -= points
         options = {}
-        for name, listed in spec.tries.items():
+        for name, listed in grid.items():
             place, position = divmod(place, len(listed))
             options[name] = listed[position]
         yield options
@@ -55,9 +60,10 @@ def _from_optuna(spec: SweepSpec, trials: Sequence[Trial]) -> Iterator[dict[str,
     for place, trial in enumerate(trials):  # the leaderboard's order is all that TPE goes by
         ended = trial.metrics or trial.state == "failed"
         state, value = (TrialState.COMPLETE, place) if ended else (TrialState.RUNNING, None)
+        own = {name: space[name] for name in trial.options}
         study.add_trial(
             optuna.trial.create_trial(
-                state=state, value=value, params=trial.options, distributions=space
+                state=state, value=value, params=trial.options, distributions=own
             )
         )
     for _ in count():

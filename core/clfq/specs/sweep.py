@@ -13,6 +13,7 @@ from pydantic import (
 
 from clfq import values
 from clfq.errors import BadInput
+from clfq.ml.auto import TABLE_MODELS
 from clfq.specs.base import FOR_IMAGES, FOR_NETWORKS, FOR_ROWS, FOR_TREES, VIEWS, flag, meant
 from clfq.specs.train import TrainSpec
 
@@ -41,11 +42,28 @@ class SweepSpec(TrainSpec):
     )
     early_stop: bool = Field(True, description="Stop the trials that fall behind.")
 
+    def _without_foreign(self, options: Mapping[str, Any], model: str | None) -> dict[str, Any]:
+        """Where trees are tried beside `mlp`, each goes without the other's options."""
+        tried = self.tries.get("model", ())
+        foreign: tuple[str, ...] = ()
+        if "mlp" in tried and {"gbdt", "auto"} & set(tried) and model in TABLE_MODELS:
+            foreign = FOR_NETWORKS if TABLE_MODELS[model].trees else FOR_TREES
+        return {name: value for name, value in options.items() if name not in foreign}
+
     @property
-    def grid(self) -> int | None:
-        """How many combinations there are, if all the values are listed."""
-        listed = not any(isinstance(tried, str) for tried in self.tries.values())
-        return math.prod(map(len, self.tries.values())) if listed else None
+    def grids(self) -> list[dict[str, list[str]]]:
+        """One for each model, or none if an option has a range."""
+        if any(isinstance(tried, str) for tried in self.tries.values()):
+            return []
+        return [
+            self._without_foreign(self.tries | {"model": [model]}, model)
+            for model in self.tries.get("model", ())
+        ] or [self._without_foreign(self.tries, None)]
+
+    @property
+    def grid(self) -> int:
+        """How many combinations those have."""
+        return sum(math.prod(map(len, grid.values())) for grid in self.grids)
 
     @property
     def total(self) -> int:
@@ -54,7 +72,8 @@ class SweepSpec(TrainSpec):
     def trial(self, tried: Mapping[str, Any]) -> TrainSpec:
         shared = {n: getattr(self, n) for n in TrainSpec.model_fields if n != "recipe"}
         layers = self.layers if tried.get("model", "layers") == "layers" else None
-        return TrainSpec.parse(**shared | {"layers": layers, **tried})
+        options = shared | {"layers": layers, **tried}
+        return TrainSpec.parse(**self._without_foreign(options, tried.get("model")))
 
     def ends(self, name: str) -> list[str]:
         """An option's listed values, or the two ends of its range."""
