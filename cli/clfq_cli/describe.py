@@ -176,19 +176,19 @@ def _results(job: Job) -> list[tuple[str, str]]:
 
 
 def _scores(result: dict[str, Any]) -> list[tuple[str, str]]:
-    metrics, facts = result.get("metrics", {}), []
+    metrics, facts, accuracy = result.get("metrics", {}), [], 0
     names = {"accuracy": "accuracy", "balanced": "balanced_accuracy", "log loss": "log_loss"}
     for title, prefix in (("Val", "val_"), ("Test", "test_"), ("Scores", "")):
         if f"{prefix}accuracy" in metrics:
+            accuracy = metrics[f"{prefix}accuracy"]
             facts.append(
                 (title, ", ".join(f"{k} {metrics[prefix + v]:.4f}" for k, v in names.items()))
             )
     sizes = {name: row["support"] for name, row in result.get("per_class", {}).items()}
-    if sizes and max(sizes.values()) > 0.6 * sum(sizes.values()):  # accuracy flatters then
-        name, size = Counter(sizes).most_common(1)[0]
-        facts.append(
-            ("Baseline", f"accuracy {size / sum(sizes.values()):.4f}, by always answering {name}")
-        )
+    for name, size in Counter(sizes).most_common(1):
+        baseline = size / sum(sizes.values())
+        if baseline > 0.6 or accuracy < baseline + 0.1:  # accuracy flatters then
+            facts.append(("Baseline", f"accuracy {baseline:.4f}, by always answering {name}"))
     return facts
 
 

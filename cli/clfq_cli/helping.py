@@ -19,6 +19,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _BOUNDS = re.compile(r" +\[\S*x[<>]=\S*\]$")  # a refusal gives them, where they matter
 _EXTRA = re.compile(r"extra argument\S* \((.*)\)", re.DOTALL)
+_NAMING = ("--ignore", "--categorical", "--label", "--group-by", "--sheet", "--experiment")
 _HEADINGS = ("Arguments", "Options", "Data", "Images", "Augmentation", "Tables", "The queue")
 
 
@@ -30,6 +31,11 @@ def _about_extra(extra: str, given: list[str], options: set[str]) -> str:
             return f"{said} Join an option to its values, as in --try {word}={extra}"
         if os.path.exists(name := f"{before} {word}"):  # noqa: PTH110 (Path raises on long text)
             return f"{said} Put a name that has spaces in quotes: {shlex.quote(name)}"
+    for option, first, second in zip(given, given[1:], given[2:], strict=False):
+        if option in _NAMING and not re.search(r"^-|[/:]|\.\w", second):  # which is no file
+            name = shlex.quote(f"{first} {second}")
+            several = ", and commas between names" * (option in _NAMING[:2])
+            return f"{said} Put quotes around a name with spaces{several}: {option} {name}"
     hint = (
         "An output file goes after -o"
         if "output" in options

@@ -277,6 +277,8 @@ def test_an_extra_word_is_named_with_what_it_was_likely_for(local, table, tmp_pa
         "--try lr=1,2" in local.run("submit", "sweep", table, "--try", "lr", "1,2", expect=2).stderr
     )
     (tmp_path / "my file.csv").touch()
+    unquoted = local.run("submit", "train", "a.csv", "--ignore", "Defect", "type", expect=2)
+    assert "'Defect type'" in unquoted.stderr
     assert "in quotes" in local.run("submit", "train", tmp_path / "my", "file.csv", expect=2).stderr
 
 

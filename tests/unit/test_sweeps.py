@@ -73,7 +73,8 @@ def test_trees_and_a_network_are_each_tried_with_their_own_options():
         for n, options in enumerate([{"model": "mlp"}, {"model": "gbdt", "leaves": 5}] * 4)
     ]
     ranged = trials("model=gbdt,mlp", "leaves=4..64", earlier=earlier)
-    assert all((model == "mlp") == (leaves is None) for model, leaves, _ in ranged)
+    assert len(set(ranged) - {("mlp", None, None), ("gbdt", 5, None)}) == len(ranged) == 20
+    assert all(model == "gbdt" and leaves for model, leaves, _ in ranged)
     with pytest.raises(BadInput, match="only for --model mlp"):
         trials("model=gbdt,auto", "batch-size=16,32")
 

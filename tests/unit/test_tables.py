@@ -15,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clfq import BadInput, Reporter, sheets
+from clfq.data import giveaways
 from clfq.data import rows as dataset
 from clfq.data.tables import FAULT, LINE, grids
 from clfq.data.tables.table import Table
@@ -233,12 +234,12 @@ def test_labels_are_text(read):
     assert sorted(read(labelled("01", "1", "001")).classes) == ["001", "01", "1"]
     assert read(labelled("0", "1", "1.0", "NA")).classes == ["0", "1"]
     found = read(labelled("Yes", "Yes", "yes ", "YES", "no"))
-    assert found.classes == ["no", "Yes"] and "one class: Yes" in found.notes
+    assert found.classes == ["no", "Yes"] and "in the labels Yes" in found.notes
 
 
 def test_stray_rows_are_named_by_line(read):
     found = read(SAVINGS["joined"] + "7,2024-01-01,Zürich,1,2,3,no\n")
-    assert "line 52 of" in found.notes and "(the header again)" in found.notes
+    assert "line 52 (the header again)" in found.notes
     assert "(it has 7 cells, not 6): line 123" in found.notes
     assert "Line 4 of" in refusal(read, CLEAN.replace("\n00003,", '\n"00003,'))
 
@@ -463,9 +464,30 @@ def test_a_column_that_gives_the_label_away_is_told_from_a_useful_one():
     leaks = [labels * 3.0, labels + draw.random(400), np.where(labels, draw.random(400), np.nan)]
     leaks.append(labels * 20.0 + draw.integers(0, 20, 400))
     useful = [labels + draw.normal(0, 0.3, 400), draw.random(400), draw.integers(0, 3, 400) * 1.0]
-    assert [features.gives_away(column, labels) for column in leaks + useful] == [True] * 4 + [
-        False
-    ] * 3
+    leaks.append(np.where(draw.random(400) < 0.02, 0, labels * draw.integers(1, 4, 400)))  # untidy
+    assert all(giveaways.tells(column, labels) for column in leaks)
+    assert not any(giveaways.tells(column, labels) for column in useful)
+
+
+@pytest.mark.parametrize("recorded", [1, 0.95, 0.5])
+def test_a_column_that_is_filled_in_for_one_outcome_is_named_and_then_missed(read, recorded):
+    draw = random.Random(0)
+    rows = [[*row[:5], "bad" if n % 5 == 0 else "good"] for n, row in enumerate(customers(400))]
+    for row in rows:
+        row.append(draw.choice("ABC") if row[5] == "bad" and draw.random() < recorded else "")
+    rows[1][5], rows[2][5], rows[3][6] = "?", "g00d", "A"
+    model = read(as_csv(rows, [*HEADER, "Defect\ntype"]))
+    (note,) = giveaways.notes(model.columns, *model.train, model.classes)
+    assert "Defect type" in note
+    assert model.classes == ["bad", "g00d", "good"]
+    assert '"g00d" on line 5' in dataset.slips(model.files[0])[0]
+    unknown = as_csv([[*row[:6], ""] for row in rows[:60]], [*HEADER, "Defect type"])
+    assert "Check column Defect type" in model.told(unknown)[0][0]
+
+
+def test_a_last_column_that_is_mostly_blank_is_not_guessed_to_be_the_label(read):
+    rows = [[*row, ["seen", "cleaned", *[""] * 8][n % 10]] for n, row in enumerate(ROWS)]
+    assert "--label" in refusal(read, as_csv(rows, [*HEADER[:5], "result", "comments"]))
 
 
 def test_what_is_no_table_or_too_large_is_refused(read, monkeypatch):

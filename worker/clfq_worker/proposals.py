@@ -3,7 +3,6 @@
 import math
 import random
 from collections.abc import Iterator, Sequence
-from itertools import count
 from typing import Any
 
 from clfq import values
@@ -53,9 +52,8 @@ def _from_optuna(spec: SweepSpec, trials: Sequence[Trial]) -> Iterator[dict[str,
         else:
             space[name] = distributions.CategoricalDistribution(list(typed[name].values()))
 
-    sampler = optuna.samplers.TPESampler(
-        n_startup_trials=max(5, spec.total // 3), seed=(spec.seed + len(trials)) % 2**32
-    )
+    seed = (spec.seed + len(trials)) % 2**32
+    sampler = optuna.samplers.TPESampler(n_startup_trials=max(5, spec.total // 3), seed=seed)
     study = optuna.create_study(sampler=sampler)
     for place, trial in enumerate(trials):  # the leaderboard's order is all that TPE goes by
         ended = trial.metrics or trial.state == "failed"
@@ -66,9 +64,18 @@ def _from_optuna(spec: SweepSpec, trials: Sequence[Trial]) -> Iterator[dict[str,
                 state=state, value=value, params=trial.options, distributions=own
             )
         )
-    for _ in count():
-        options = study.ask(space).params
-        for name, value in options.items():
-            if isinstance(value, float) and isinstance(tried := spec.tries[name], str):
-                options[name] = sorted([*values.span(tried), float(f"{value:.3g}")])[1]
+    chance = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
+    earlier = [trial.options for trial in trials]
+    while True:
+        for source in (study, *[chance] * 30):  # TPE would gladly run its best trial again
+            if (options := _tidy(spec, source.ask(space).params)) not in earlier:
+                break
+        earlier.append(options)
         yield options
+
+
+def _tidy(spec: SweepSpec, options: dict[str, Any]) -> dict[str, Any]:
+    for name, value in options.items():
+        if isinstance(value, float) and isinstance(tried := spec.tries[name], str):
+            options[name] = sorted([*values.span(tried), float(f"{value:.3g}")])[1]
+    return spec.without_foreign(options, options.get("model"))

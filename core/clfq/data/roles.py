@@ -31,12 +31,20 @@ class Labels(NamedTuple):
 
 
 def labels(cells: Cells) -> Labels:
-    """Labels are text, so `01`, `1` and `NA` are three classes. Among numbers alone, NA is none."""
+    """Labels are text, so `01`, `1` and `NA` are three classes. Among numbers alone, NA is none.
+
+    Among words, so are `?` and a spreadsheet's errors.
+    """
     written, index = cells.distinct
     values = [unicodedata.normalize("NFC", value.strip()) for value in written]
     keys = set(map(spelling.folded, values))
     if len(known := keys - spelling.MISSING) > 1 and all(map(spelling.number, known)):
-        values = ["" if spelling.folded(value) in spelling.MISSING else value for value in values]
+        unknown = spelling.MISSING
+    elif all(any(map(str.isalnum, key)) for key in known):
+        unknown = frozenset(key for key in spelling.MISSING if key.startswith(("?", "#")))
+    else:
+        unknown = frozenset()
+    values = ["" if spelling.folded(value) in unknown else value for value in values]
     counts: Counter[str] = Counter()
     for value, count in zip(values, np.bincount(index).tolist(), strict=True):
         counts[value] += count
@@ -45,9 +53,7 @@ def labels(cells: Cells) -> Labels:
     numbers = {name: number for number, name in enumerate(names)}
     forms = Counter(spelt[value] for value, _ in set(zip(values, written, strict=True)))
     merged = text.some([name for name in names if forms[name] > 1])
-    notes = (
-        [f"Labels that differ only in case or spacing are one class: {merged}."] if merged else []
-    )
+    notes = [f"Case and spacing vary, and are ignored, in the labels {merged}."] if merged else []
     return Labels(
         names, np.array([numbers.get(spelt[value], -1) for value in values])[index], notes
     )
@@ -112,7 +118,8 @@ def label_column(name: str, sheet: Sheet, names: Sequence[str]) -> str:
 
     def looks_so(title: str) -> bool:
         cells = sheet.cells[title]
-        return len(cells.distinct[0]) <= max(2, min(100, _filled(cells) / 2)) and could_be(title)
+        few = len(cells.distinct[0]) <= max(2, min(100, (filled := _filled(cells)) / 2))
+        return few and 2 * filled >= len(cells) and could_be(title)
 
     names = [name for name in names if not PANDAS_INDEX.fullmatch(name)]
     has_x = "x" in map(str.lower, names[:-1]) and names[-1].lower() != "y"

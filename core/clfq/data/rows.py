@@ -96,7 +96,22 @@ def kinds(file: Labelled, ignored: Sequence[str], categorical: Sequence[str]) ->
 
 def _left_out(columns: Sequence[Column]) -> list[str]:
     groups = {why: [c.name for c in columns if c.kind == kind] for kind, why in _LEFT_OUT.items()}
-    return [f"Left out {why}: {text.some(found, 8)}." for why, found in groups.items() if found]
+    named = {why: text.some(found, 8).removesuffix(".") for why, found in groups.items() if found}
+    return [f"Left out {why}: {found}." for why, found in named.items()]
+
+
+def slips(file: Labelled) -> list[str]:
+    """A label that is all but alone among common ones is likely mistyped."""
+    numbers = np.where(file.usable, file.labels.numbers, -1)
+    sizes = np.bincount(numbers + 1, minlength=2)[1:]
+    rare = np.flatnonzero((sizes > 0) & (sizes <= 2)).tolist()
+    if not 0 < len(rare) <= 5 or sizes.max() < 30:
+        return []
+    places = [
+        f"{text.quoted(file.labels.names[n])} on {text.lines(file.lines[numbers == n].tolist())}"
+        for n in rare
+    ]
+    return [f"Check these labels, each of which is now a class: {'; '.join(places)}."]
 
 
 def notes(files: Sequence[Labelled], columns: Sequence[Column], rows: "Divided") -> list[str]:

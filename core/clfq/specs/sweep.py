@@ -42,7 +42,7 @@ class SweepSpec(TrainSpec):
     )
     early_stop: bool = Field(True, description="Stop the trials that fall behind.")
 
-    def _without_foreign(self, options: Mapping[str, Any], model: str | None) -> dict[str, Any]:
+    def without_foreign(self, options: Mapping[str, Any], model: str | None) -> dict[str, Any]:
         """Where trees are tried beside `mlp`, each goes without the other's options."""
         tried = self.tries.get("model", ())
         foreign: tuple[str, ...] = ()
@@ -56,9 +56,9 @@ class SweepSpec(TrainSpec):
         if any(isinstance(tried, str) for tried in self.tries.values()):
             return []
         return [
-            self._without_foreign(self.tries | {"model": [model]}, model)
+            self.without_foreign(self.tries | {"model": [model]}, model)
             for model in self.tries.get("model", ())
-        ] or [self._without_foreign(self.tries, None)]
+        ] or [self.without_foreign(self.tries, None)]
 
     @property
     def grid(self) -> int:
@@ -73,7 +73,7 @@ class SweepSpec(TrainSpec):
         shared = {n: getattr(self, n) for n in TrainSpec.model_fields if n != "recipe"}
         layers = self.layers if tried.get("model", "layers") == "layers" else None
         options = shared | {"layers": layers, **tried}
-        return TrainSpec.parse(**self._without_foreign(options, tried.get("model")))
+        return TrainSpec.parse(**self.without_foreign(options, tried.get("model")))
 
     def ends(self, name: str) -> list[str]:
         """An option's listed values, or the two ends of its range."""

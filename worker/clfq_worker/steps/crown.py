@@ -17,8 +17,8 @@ def run(context: Context) -> Outcome:
     store = context.store
     store.keep(store.patiently(lambda: store.catalog.pins(winner.uid)))
     spec = winner.spec | {"data": sweep.spec["data"]}
-    options = {name: winner.spec[name] for name in sweep.spec["tries"]}
     trials.sort(key=lambda trial: trial.id != winner.id)
+    options = trials[0].options
     result = {k: v for k, v in (winner.result or {}).items() if k not in ("run_id", "model_uri")}
     result |= {"best_trial": winner.id, "best_options": options}
     result |= {"trials": [trial.model_dump() for trial in trials]}

@@ -8,15 +8,14 @@ import numpy as np
 import pyarrow as pa
 import safetensors.numpy
 
-from clfq import text
-from clfq.data import rows
+from clfq.data import giveaways, rows
 from clfq.data.findings import coverage
 from clfq.data.manifest import SPLITS, TableManifest
 from clfq.data.split import check_held_out
 from clfq.data.tables import shards
 from clfq.jobs.record import DATASET, DATASET_REPORT, ROWS, SPLIT_FROM, Outcome
 from clfq.ml.tables import features
-from clfq.ml.tables.columns import Column, columns_of
+from clfq.ml.tables.columns import columns_of
 from clfq.ml.tables.names import FEATURES
 from clfq.reports.table import dataset_report
 from clfq.specs import SPECS
@@ -83,7 +82,8 @@ def run(context: Context) -> Outcome:
         for label, size in enumerate(np.bincount(divided.labels[found]))
         if size
     }
-    warnings = _giveaways(columns, arrays["train/features"], arrays["train/labels"])
+    warnings = giveaways.notes(columns, arrays["train/features"], arrays["train/labels"], classes)
+    warnings += rows.slips(labelled[0])
     notes = [
         *warnings,
         *listing.notes,
@@ -135,14 +135,3 @@ def _manifest(labelled: Sequence[rows.Labelled], divided: rows.Divided) -> pa.Ta
     columns = {"row": joined(lambda f: np.arange(f.sheet.rows) + 1)}
     columns |= {name: pa.array(values, pa.string()) for name, values in texts.items()}
     return pa.table(columns | {"line": joined(lambda f: f.lines)})
-
-
-def _giveaways(columns: Sequence[Column], matrix: Any, labels: Any) -> list[str]:
-    starts = np.cumsum([0, *(len(column.levels) for column in features.used(columns))])
-    named = [
-        column.name
-        for column, start in zip(features.used(columns), starts, strict=False)
-        if features.gives_away(matrix[:20_000, start], labels[:20_000])
-    ]
-    advice = "If that is not known when you predict, leave it out with --ignore."
-    return [f"The label can be told from {text.some(named, 5)} alone. {advice}"] if named else []

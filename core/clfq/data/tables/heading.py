@@ -39,7 +39,8 @@ def shape(key: str) -> str:
 def unique(names: Sequence[str]) -> list[str]:
     found: dict[str, None] = {}
     for position, name in enumerate(names, 1):
-        base = name.strip().removeprefix("\ufeff") or f"column_{position}"
+        unwrapped = " ".join(filter(None, map(str.strip, name.splitlines())))
+        base = unwrapped.removeprefix("\ufeff") or f"column_{position}"
         found[next(free for free in text.numbered(base, "_") if free not in found)] = None
     return list(found)
 

@@ -132,10 +132,8 @@ class Table:
         return f"{size}, {self._how}"
 
     def notes(self) -> list[str]:
-        notes = [
-            f"Skipped {text.lines(lines)} of {self.name} ({reason})."
-            for reason, lines in self._skipped.items()
-        ]
+        skipped = [f"{text.lines(lines)} ({reason})" for reason, lines in self._skipped.items()]
+        notes = [f"Skipped in {self.name}: {'; '.join(skipped)}."] if skipped else []
         gone = {line for lines in self._skipped.values() for line in lines}
         if short := [line for line in self._grid.short if line not in gone]:
             notes.append(

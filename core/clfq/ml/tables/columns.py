@@ -166,11 +166,15 @@ class Column:
     def oddities(self, values: Values, new: NDArray[np.bool_]) -> Oddities:
         """From what `features` gave."""
         if self.kind == "category":
-            return Oddities(new, values == 0)
+            return Oddities(new, self.blanks(values))
         span = self.high - self.low or abs(self.high)
         tiny = (values > 0) & (values < self.low / 10)  # zero is the same in any unit
         far = tiny | (values < self.low - span) | (values > self.high + span)
-        return Oddities(far & (self.kind == "number"), np.isnan(values) & ~new)
+        return Oddities(far & (self.kind == "number"), self.blanks(values) & ~new)
+
+    def blanks(self, feature: NDArray[np.floating]) -> NDArray[np.bool_]:
+        found: NDArray[np.bool_] = feature == 0 if self.kind == "category" else np.isnan(feature)
+        return found
 
     @property
     def is_flag(self) -> bool:

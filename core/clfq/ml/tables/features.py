@@ -74,16 +74,3 @@ def repeats_are_natural(cells: Sequence[Hashes]) -> bool:
     random = np.random.RandomState(0)  # NumPy promises never to change this one's stream
     rows = mixed(*(random.permutation(np.sort(column)) for column in cells))
     return len(np.unique(rows)) < 0.8 * len(rows)
-
-
-def gives_away(feature: NDArray[np.float32], labels: NDArray[np.int64]) -> bool:
-    """In this feature's order, neighbours all but always share their label. Give shuffled rows."""
-    chance = 1 - np.sum((np.bincount(labels) / len(labels)) ** 2)
-    order = np.argsort(feature, kind="stable")
-    changes = np.diff(labels[order]) != 0
-    ties = np.diff(np.nan_to_num(feature[order], nan=3e38)) == 0
-    if ties.mean() > 0.9 or (ties.mean() > 0.5 and not changes[ties].any()):
-        surplus, pairs = changes[ties].sum(), ties.sum()
-    else:
-        surplus, pairs = changes.sum() - len(np.unique(labels)) + 1, len(changes)
-    return bool(pairs * chance >= 10 and surplus <= 0.03 * chance * pairs)

@@ -33,11 +33,12 @@ def tally(marks: Marks, sheet: Sheet, names: Mapping[str, str]) -> dict[str, Uns
 
 def notes(columns: Sequence[Column], found: Mapping[str, Unseen], rows: int) -> list[str]:
     """A column that is new in most rows was likelier written otherwise than it has changed."""
-    said, rare = [], []
+    said, rare, far = [], [], []
     for column in (column for column in columns if column.name in found):
         number, example, blanks = found[column.name]
         check = f"Check column {column.name}: in {max(number, blanks):,} of {count(rows, 'row')} it"
-        if rows >= 10 and blanks / rows > column.missing + 0.5:
+        emptied = blanks == rows and column.missing**rows < 0.01
+        if rows >= 10 and (emptied or blanks / rows > column.missing + 0.5):
             said.append(f"{check} is blank, far more often than in training.")
         if 2 * number > rows and column.is_closed:
             cause = "spelling" if column.kind == "category" else "unit"
@@ -47,6 +48,10 @@ def notes(columns: Sequence[Column], found: Mapping[str, Unseen], rows: int) -> 
             )
         elif number and column.kind == "category":
             rare.append(f"{column.name} in {count(number, 'row')}")
+        elif number:
+            far.append(f"{column.name} in {count(number, 'row')}, such as {quoted(example)}")
+    if far:
+        said.append(f"Numbers far outside training's range: {some(far)}.")
     if rare:
         said.append(f"Categories that training never had were taken as rare ones: {some(rare, 5)}.")
     return said
