@@ -32,8 +32,9 @@ def _about_extra(extra: str, given: list[str], options: set[str]) -> str:
         if os.path.exists(name := f"{before} {word}"):  # noqa: PTH110 (Path raises on long text)
             return f"{said} Put a name that has spaces in quotes: {shlex.quote(name)}"
     for option, first, second in zip(given, given[1:], given[2:], strict=False):
-        if option in _NAMING and not re.search(r"^-|[/:]|\.\w", second):  # which is no file
-            name = shlex.quote(f"{first} {second}")
+        is_file = re.search(r"[/:]|\.\w", extra)
+        if option in _NAMING and extra.split()[:1] == [second] and not is_file:
+            name = shlex.quote(f"{first} {extra}")
             several = ", and commas between names" * (option in _NAMING[:2])
             return f"{said} Put quotes around a name with spaces{several}: {option} {name}"
     hint = (

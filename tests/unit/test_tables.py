@@ -49,6 +49,9 @@ class Read:
         self.kinds = {column.name: column.kind for column in kinds}
         self.features = self.encode(sheet).features
         self.train = self.features[train], self.rows.labels[train]
+        self.giveaways = giveaways.notes(
+            self.columns, *self.train, self.rows.groups[train], self.classes
+        )
         self.notes = " ".join([*self.data.notes, *dataset.notes(files, self.columns, self.rows)])
 
     def encode(self, sheet):
@@ -427,7 +430,7 @@ def test_zero_is_not_taken_for_another_unit(read):
 
 
 @pytest.mark.parametrize("trained", ["no yes", "FALSE TRUE", "0 1", "N Y"])
-@pytest.mark.parametrize("asked", ["No Yes", "false true", "0.0 1.0", "f t"])
+@pytest.mark.parametrize("asked", ["No Yes", "false true", "0.0 1.0", "n y"])
 def test_yes_and_no_may_be_spelt_another_way_at_prediction(read, trained, asked):
     def spelt(words):
         return respelt("visits", lambda n: words.split()[n % 2] if n else "")
@@ -477,12 +480,21 @@ def test_a_column_that_is_filled_in_for_one_outcome_is_named_and_then_missed(rea
         row.append(draw.choice("ABC") if row[5] == "bad" and draw.random() < recorded else "")
     rows[1][5], rows[2][5], rows[3][6] = "?", "g00d", "A"
     model = read(as_csv(rows, [*HEADER, "Defect\ntype"]))
-    (note,) = giveaways.notes(model.columns, *model.train, model.classes)
+    (note,) = model.giveaways
     assert "Defect type" in note
     assert model.classes == ["bad", "g00d", "good"]
     assert '"g00d" on line 5' in dataset.slips(model.files[0])[0]
     unknown = as_csv([[*row[:6], ""] for row in rows[:60]], [*HEADER, "Defect type"])
     assert "Check column Defect type" in model.told(unknown)[0][0]
+
+
+def test_what_a_patients_rows_have_in_common_gives_nothing_away(read):
+    draw, rows = random.Random(0), []
+    for patient in range(200):
+        own = [patient, draw.choice("FM"), draw.randrange(5000, 9000), draw.choice(["ill", "well"])]
+        rows += [[draw.random(), *own] for _ in range(10)]
+    content = as_csv(rows, ["reading", "patient", "sex", "weight", "label"])
+    assert not read(content, group_by="patient").giveaways
 
 
 def test_a_last_column_that_is_mostly_blank_is_not_guessed_to_be_the_label(read):

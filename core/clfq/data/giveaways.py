@@ -28,35 +28,44 @@ def tells(feature: NDArray[np.float32], labels: Numbers) -> bool:
     return bool(pairs * chance >= 10 and surplus <= slack * chance * pairs)
 
 
-def left_blank_for(blank: NDArray[np.bool_], labels: Numbers) -> int | None:
-    """The class for which a column is hardly ever filled in, such as a defect's for good parts."""
-    if not blank.any():
-        return None
-    usual = int(np.bincount(labels[blank]).argmax())
-    own, others = ~blank[labels == usual], ~blank[labels != usual]
-    expected = np.mean(~blank) * len(own)
-    telling = expected >= 12 and own.sum() <= 1 + 0.05 * expected and others.mean() >= 0.2
-    return usual if telling else None
+def left_blank_for(blank: NDArray[np.bool_], labels: Numbers) -> Numbers:
+    """The classes for which a column is hardly ever filled in, as a defect's is for good parts."""
+    sizes, filled = np.bincount(labels), np.bincount(labels, ~blank)
+    expected = sizes * np.mean(~blank)
+    by_others = filled.sum() - filled >= 0.2 * (len(labels) - sizes)
+    return np.flatnonzero((expected >= 12) & (filled <= 1 + 0.05 * expected) & by_others)
+
+
+def _sample(labels: Numbers, groups: Numbers) -> Numbers:
+    """Shuffled. A patient's rows share a label whatever a column says, so one stands for all."""
+    rows = np.unique(features.mixed(groups, labels), return_index=True)[1]
+    if len(rows) < 50:
+        rows = np.random.default_rng(0).permutation(len(labels))
+    return rows[:_ENOUGH]
 
 
 def notes(
-    columns: Sequence[Column], matrix: NDArray[np.float32], labels: Numbers, classes: Sequence[str]
+    columns: Sequence[Column],
+    matrix: NDArray[np.float32],
+    labels: Numbers,
+    groups: Numbers,
+    classes: Sequence[str],
 ) -> list[str]:
     """From the training rows' features."""
-    used, labels, alone, found = features.used(columns), labels[:_ENOUGH], [], []
+    rows, used, alone, found = _sample(labels, groups), features.used(columns), [], []
     starts = np.cumsum([0, *(len(column.levels) for column in used)])
     for column, start in zip(used, starts, strict=False):
-        feature = matrix[:_ENOUGH, start]
-        if tells(feature, labels):
+        feature = matrix[rows, start]
+        if tells(feature, labels[rows]):
             alone.append(column.name)
-        elif (label := left_blank_for(column.blanks(feature), labels)) is not None:
-            found.append(f"{column.name} is blank for class {classes[label]}")
+        elif lacking := left_blank_for(column.blanks(feature), labels[rows]).tolist():
+            found.append(f"{column.name} is blank for {text.some([classes[n] for n in lacking])}")
     advice = "If that is not known when you predict, leave it out with --ignore."
     return [
         f"The label can be told {how} {advice}"
         for how, named in (
             (f"from {text.some(alone, 5)} alone.", alone),
-            (f"in part from blanks: {text.some(found)}.", found),
+            (f"in part from blanks: {'; '.join(found[:3])}.", found),
         )
         if named
     ]

@@ -40,7 +40,7 @@ def labels(cells: Cells) -> Labels:
     keys = set(map(spelling.folded, values))
     if len(known := keys - spelling.MISSING) > 1 and all(map(spelling.number, known)):
         unknown = spelling.MISSING
-    elif all(any(map(str.isalnum, key)) for key in known):
+    elif known and all(any(map(str.isalnum, key)) for key in known):
         unknown = frozenset(key for key in spelling.MISSING if key.startswith(("?", "#")))
     else:
         unknown = frozenset()

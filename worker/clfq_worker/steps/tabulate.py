@@ -82,7 +82,8 @@ def run(context: Context) -> Outcome:
         for label, size in enumerate(np.bincount(divided.labels[found]))
         if size
     }
-    warnings = giveaways.notes(columns, arrays["train/features"], arrays["train/labels"], classes)
+    trained_on = arrays["train/features"], arrays["train/labels"], arrays["train/groups"]
+    warnings = giveaways.notes(columns, *trained_on, classes)
     warnings += rows.slips(labelled[0])
     notes = [
         *warnings,

@@ -14,7 +14,7 @@ from clfq.data.tables import MAX_COLUMNS, UnreadableTable, grids, heading, pick
 from clfq.errors import BadInput
 from clfq.ml.tables.cells import as_text, whole_numbers
 from clfq.ml.tables.names import unnamed
-from clfq.ml.tables.spelling import folded, number
+from clfq.ml.tables.spelling import bare, folded, number
 from clfq.specs import Spec
 
 _RULE = re.compile(r"[-=_*:+`~]{3,}")
@@ -29,7 +29,7 @@ class Table:
     ) -> None:
         """`known` are the columns of the model that it is for."""
         self.name, self.rows = name, 0
-        self._categories = {key for column in known for key in column.get("categories", ())}
+        self._categories = {bare(c["name"]): c.get("categories", ()) for c in known}
         self._skipped: dict[str, list[int]] = defaultdict(list)
         with self._reading():
             self._grid = grid = grids.grid(name, opener, spec.sheet, spec.encoding)
@@ -121,9 +121,9 @@ class Table:
 
     def _sums(self, block: pa.Table, cells: list[str], filled: list[str]) -> bool:
         """Rather than being a row whose category is `total` or `average`."""
-        if filled[0] in self._categories and len(filled) > len(cells) / 2:
-            return False
         place = next(place for place, cell in enumerate(cells) if cell.strip())
+        if filled[0] in self._categories.get(bare(self.names[place]), ()):
+            return False
         return all(map(number, filled[1:])) and block[place].to_pylist().count(cells[place]) == 1
 
     def how(self) -> str:

@@ -66,9 +66,6 @@ class Column:
 
     def values(self, cells: Cells, sheet: Sheet) -> Values:
         """Of a number or a date."""
-        if self.is_flag and cells.plain is None and FLAGS.keys() & cells.keys:
-            flags = dict.fromkeys(MISSING, np.nan) | FLAGS
-            return np.array([flags.get(key, np.inf) for key in cells.keys])[cells.distinct[1]]
         # New data may add a unit, but not one that changes the scale.
         scaled = cells.unit in SCALES and not (cells.unit == "%" and self.high <= 1)
         unit = self.unit or ("" if scaled else cells.unit)
@@ -77,7 +74,11 @@ class Column:
         if (doubtful := readings.doubtful).any():
             settle = self._uses_point if self.kind == "number" else self._day_first
             first = settle(readings, cells[int(doubtful.argmax())], sheet)
-        return readings.first if first else readings.second
+        values = readings.first if first else readings.second
+        if self.is_flag and np.isinf(values).any():
+            flags = np.array([FLAGS.get(key, np.inf) for key in cells.keys])[cells.distinct[1]]
+            return np.where(np.isinf(values), flags, values)
+        return values
 
     def _uses_point(self, readings: Readings, example: str, sheet: Sheet) -> bool:
         """Settle whether 1.234 and 1,234 are near one or over a thousand."""
@@ -158,9 +159,9 @@ class Column:
     def _codes(self) -> dict[str, int]:
         """A column that had one word for yes and one for no also takes the others."""
         codes = {key: code for code, key in enumerate(self.categories, 1)}
-        had = sorted((FLAGS[key], codes[key]) for key in codes if key in FLAGS and key.isalpha())
+        had = sorted((FLAGS[key], codes[key]) for key in codes if key in FLAGS)
         if [value for value, _ in had] == [0, 1] and len(codes) <= 3:
-            codes = {key: had[int(value)][1] for key, value in FLAGS.items()} | codes
+            codes = {k: had[value][1] for k, value in (FLAGS | {"0": 0, "1": 1}).items()} | codes
         return dict.fromkeys(MISSING, 0) | codes
 
     def oddities(self, values: Values, new: NDArray[np.bool_]) -> Oddities:
@@ -168,7 +169,7 @@ class Column:
         if self.kind == "category":
             return Oddities(new, self.blanks(values))
         span = self.high - self.low or abs(self.high)
-        tiny = (values > 0) & (values < self.low / 10)  # zero is the same in any unit
+        tiny = (values < self.low / 10) & (self.low > 0) & (values != 0)  # 0 is 0 in any unit
         far = tiny | (values < self.low - span) | (values > self.high + span)
         return Oddities(far & (self.kind == "number"), self.blanks(values) & ~new)
 

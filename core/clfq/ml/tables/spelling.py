@@ -8,11 +8,7 @@ from typing import NamedTuple
 _GAPS = "? - -- . na n/a n.a. nan nat <na> null none nil missing unknown \\n inf -inf +inf"
 _ERRORS = "#n/a #div/0! #value! #ref! #num! #null! #name? infinity -infinity"
 MISSING = frozenset(["", *_GAPS.split(), *_ERRORS.split()])
-FLAGS = {
-    key: float(value)
-    for value, keys in enumerate(("0 false f no n", "1 true t yes y"))
-    for key in keys.split()
-}
+FLAGS = {"no": 0, "n": 0, "false": 0, "yes": 1, "y": 1, "true": 1}
 SCALES = ("%", "m", "mn", "b", "bn")  # units that may make a bare number mean something else
 
 _PLAIN = str.maketrans("\u2212\u2013\u2014\u2018\u2019\u201c\u201d", "---''\"\"", "\ufeff\u200b")
