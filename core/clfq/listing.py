@@ -213,6 +213,10 @@ class Images:
         self._reporter.note(
             f"Found {images} in {text.count(len(classes), 'class')}: {text.some(classes, 10)}."
         )
+        if groups := Counter(sample.group for sample in everything if sample.group):
+            regex = f"--group-pattern {spec.group_pattern} (a regular expression)"
+            few = self.pool.check_groups(regex if spec.group_pattern else "--group-by", groups)
+            self._reporter.note(" ".join([f"Groups: {text.some(groups, 6)}.", *few]))
         return parts
 
     def _training(self, spec: LabelledSpec, data: Opened) -> list[Sample]:

@@ -30,7 +30,6 @@ from clfq.store.remote import Remote
 from clfq.store.sources import is_image
 
 MAX_TRAINING_CELLS = 200_000_000
-_FEW_GROUPS = 20
 _LOOKED_AT = 3000  # entries beside a table, in the search for images that it names
 
 
@@ -158,11 +157,8 @@ class TrainingRows:
         self.notes = [
             note for f in self._files for note in (*f.table.notes(), *f.labelled.labels.notes)
         ]
-        if 0 < (groups := rows.count_groups(self.labelled[0])) < _FEW_GROUPS:
-            self.notes.append(
-                f"{spec.group_by} makes only {text.count(groups, 'group')}, and each stays whole, "
-                "so the splits may be far from their sizes and lack some classes."
-            )
+        groups = rows.group_sizes(self.labelled[0])
+        self.notes += self.pool.check_groups(f"--group-by {spec.group_by}", groups)
         guessed = "" if spec.label else " --label chooses another column."
         reporter.note(f"Read {table.name}: {self._how}.{guessed}")
         reporter.note(

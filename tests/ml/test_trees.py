@@ -52,6 +52,13 @@ def test_boosting_resumes_from_a_checkpoint(rows):
     )
 
 
+def test_trees_stop_even_when_no_group_can_be_held_out():
+    train, plan = split(300, 0), fitting(model="gbdt")
+    alone = {"train": train._replace(groups=train.labels)}
+    (boosting := Fitting(plan.classes, plan.columns, alone, plan.options).boosting()).run()
+    assert len(boosting.position.curves) < 50
+
+
 def test_a_blend_survives_its_bundle_and_balance_finds_the_rare_class():
     recalls, test = [], split(1000, 2, 0.1)
     for balance in (None, True):

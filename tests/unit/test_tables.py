@@ -421,7 +421,31 @@ def test_columns_in_another_unit_or_left_blank_are_noticed(read):
     city, balance, visits, rare = notes
     assert "city in 1 row" in rare
     assert "If the unit differs" in balance and "is blank" in city and "is blank" in visits
-    assert "city is blank" in warnings[0] and 'city is "Rio"' in warnings[-1]
+    assert "counts as blank" in warnings[0] and 'city is "Rio"' in warnings[-1]
+
+
+def test_slips_among_numbers_are_named_and_stay_out_of_the_range(read):
+    rows = [[*row[:3], 3000 + 20 * n, *row[4:]] for n, row in enumerate(ROWS)]
+    for row, cell in zip(rows, [-999, 41200, "~3800", ">5000", "lost"], strict=False):
+        row[3] = cell
+    for seed in range(4):
+        model = read(as_csv(rows), seed=seed)
+        assert "balance is -999 on line 2, balance is 41200 on line 3." in model.notes
+        assert '"lost" in balance' in model.notes
+        found = model.predicting(as_csv(rows[:5]))
+        assert not found.errors and unseen_rows(found)["balance"] == [0, 1]
+        assert found.features[2:4, 0].tolist() == [3800, 5000]
+
+
+def test_the_sheet_to_predict_is_the_one_with_the_models_columns(read):
+    book = workbook(legend=[["code", "meaning"], ["a", "b"]], new=[["Title"], HEADER, *ROWS[:7]])
+    assert len(read(CLEAN).predicting(book).features) == 7
+
+
+def test_one_group_for_nearly_all_the_rows_is_refused(read):
+    assert 'in one group, "oslo"' in refusal(
+        read, respelt("city", lambda _: "Oslo"), group_by="city"
+    )
 
 
 def test_zero_is_not_taken_for_another_unit(read):

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import version
+from itertools import compress
 from typing import Any
 
 import tomli_w
@@ -22,6 +23,7 @@ from clfq_worker.context import Context
 from clfq_worker.resumable import Resumable
 
 _IN_RECIPE = {*TRIED, *DECODING, "weights", "metric", "recall", "epsilon", "init", "layers"}
+_FEW_SCORED = 20
 
 
 @dataclass
@@ -69,9 +71,14 @@ def conclude(
     job, at = context.job, resumable.learner.position
     dataset, scores = job.result or {}, trained.scores.get(trained.split or "")
     notes = [*trained.notes, *_threshold_notes(trained, job.noun)]
-    if scores and (note := learnt_nothing(scores, trained.classes)):
+    if scores and len(scores.labels) < _FEW_SCORED:
+        few = text.count(len(scores.labels), f"{trained.split} {job.noun}")
+        notes.insert(0, f"With only {few} to go by, the scores say little.")
+    elif scores and (note := learnt_nothing(scores, trained.classes)):
         notes.insert(0, note)
     shown = [*dataset.get("warnings", ()), *notes]
+    if scores and (unscored := list(compress(trained.classes, scores.support == 0))):
+        shown.append(f"No {trained.split} {job.noun} is of these classes: {text.some(unscored)}.")
     if skipped := dataset["counts"]["skipped"]:
         shown.append(f"Skipped {text.count(skipped, job.noun)}: dataset.html says why.")
     report = Report(

@@ -92,7 +92,7 @@ def coverage(classes: Sequence[str], counts: Mapping[tuple[str, str], int], noun
     for split in held_out:
         if lacking := [name for name in classes if absent[name] == [split] != held_out]:
             notes.append(f"No {split} {noun}s of these classes: {text.some(lacking)}.")
-    sizes = {name: counts.get((name, "train"), 0) for name in classes}
+    sizes = {name: counts.get((name, "train"), 0) for name in classes if name not in unscored}
     if sizes and max(sizes.values()) >= 10 * min(sizes.values()):
         few, many = min(sizes, key=sizes.__getitem__), max(sizes, key=sizes.__getitem__)
         notes.append(

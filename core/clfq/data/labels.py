@@ -106,7 +106,8 @@ class LabelsFile:
         if len(found) > 1:
             raise BadInput(
                 f"Line {line} of {self._name} names {cell}, which could be any of "
-                f"{text.some(found)}. Write more of its path, or pick one folder with --images."
+                f"{text.some(found)}. Write its folder in the same cell, or give --images "
+                "the one folder that is meant."
             )
         return found[0] if found else None
 

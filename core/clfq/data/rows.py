@@ -17,7 +17,7 @@ from clfq.data.tables import FAULT, LINE
 from clfq.errors import BadInput
 from clfq.ml.tables import features, names
 from clfq.ml.tables.cells import Sheet
-from clfq.ml.tables.columns import Column, detect, key_fingerprints
+from clfq.ml.tables.columns import Column, detect, key_fingerprints, usual_range
 from clfq.ml.tables.features import Hashes, mixed
 from clfq.ml.tables.spelling import MISSING
 
@@ -114,8 +114,18 @@ def slips(file: Labelled) -> list[str]:
     return [f"Check these labels, each of which is now a class: {'; '.join(places)}."]
 
 
+def _outliers(file: Labelled, columns: Sequence[Column]) -> list[str]:
+    places = []
+    for column in (column for column in columns if column.kind == "number"):
+        values = column.values(cells := file.sheet.cells[column.name], file.sheet)
+        low, high = usual_range(values[present := file.usable & np.isfinite(values)])
+        for row in np.flatnonzero(present & ((values < low) | (values > high))).tolist():
+            places.append(f"{column.name} is {cells[row]} on line {file.lines[row]}")
+    return [f"Check these numbers, far from the rest: {text.some(places, 4)}."] if places else []
+
+
 def notes(files: Sequence[Labelled], columns: Sequence[Column], rows: "Divided") -> list[str]:
-    found, start = _left_out(columns), 0
+    found, start = [*_outliers(files[0], columns), *_left_out(columns)], 0
     for file in files:
         errors = rows.errors[start : (start := start + file.sheet.rows)]
         for reason, count in Counter(filter(None, errors.tolist())).most_common(4):
@@ -236,8 +246,12 @@ def _told_apart(identities: Hashes, labels: Numbers) -> Hashes:
     return mixed(identities, labels, before)
 
 
-def count_groups(file: Labelled) -> int:
-    return int(np.count_nonzero(np.unique(_keys(file))))
+def group_sizes(file: Labelled) -> Counter[str]:
+    if "group" not in file.parts:
+        return Counter()
+    return file.sheet.cells[file.parts["group"]].tally(
+        np.flatnonzero(file.usable & (_keys(file) > 0))
+    )
 
 
 def _keys(file: Labelled) -> Hashes:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
+from clfq import text
 from clfq.data.copies import components
 from clfq.data.manifest import SPLITS, Sample
 from clfq.errors import BadInput
@@ -12,6 +13,7 @@ from clfq.values import split_sizes
 
 DEFAULT = "70/15/15"
 _UNUSED = "unused"
+_FEW_GROUPS = 20
 
 
 class Pool(NamedTuple):
@@ -45,6 +47,20 @@ class Pool(NamedTuple):
                 )
             sizes[_UNUSED] = max(0, self.usable - wanted)
         return {name: size / sum(sizes.values()) for name, size in sizes.items() if size}
+
+    def check_groups(self, option: str, sizes: Counter[str]) -> list[str]:
+        """Refuse a group that leaves nothing to hold out, and warn of few groups."""
+        for name, size in sizes.most_common(1):
+            if size > 0.9 * self.labelled and not self.own:
+                raise BadInput(
+                    f"{option} puts {size:,} of the {text.count(self.labelled, self.noun)} in one "
+                    f"group, {text.quoted(name)}. That leaves too few to hold out."
+                )
+        few = (
+            f"{option} makes only {text.count(len(sizes), 'group')}, and each stays whole, "
+            "so the splits may be far from their sizes and lack some classes."
+        )
+        return [few] if 0 < len(sizes) < _FEW_GROUPS else []
 
     def notes(
         self, split: str | None, made: Collection[str | None], kept: int | None, used: int

@@ -72,8 +72,7 @@ def learnt_nothing(scores: Scores, classes: Sequence[str]) -> str | None:
     """Neither its answers nor its probabilities are clearly better than the classes' shares."""
     shares = scores.support[scores.support > 0] / len(scores.labels)
     entropy = -float(np.sum(shares * np.log(shares)))
-    beaten = scores.summary()["accuracy"] > shares.max()
-    if len(shares) < 2 or len(scores.labels) < (20 if beaten else 8):
+    if len(shares) < 2:
         return None
     if scores.interval()[0] > shares.max() or scores.summary()["log_loss"] < 0.95 * entropy:
         return None

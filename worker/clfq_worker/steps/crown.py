@@ -22,6 +22,10 @@ def run(context: Context) -> Outcome:
     result = {k: v for k, v in (winner.result or {}).items() if k not in ("run_id", "model_uri")}
     result |= {"best_trial": winner.id, "best_options": options}
     result |= {"trials": [trial.model_dump() for trial in trials]}
+    if (ranked_on := result["counts"]["val"]) < _FEW and trials[1:]:
+        few = text.count(ranked_on, f"validation {sweep.noun}")
+        lucky = f"Only {few} ranked the trials, so the winner may be lucky."
+        result["warnings"] = [*result.get("warnings", ()), lucky]
     # The step now runs as the winner, but outside a sweep, so it scores on test too.
     context.job = winner.model_copy(
         update={"sweep": None, "checkpoint": winner.files[FINAL], "spec": spec, "result": result}
@@ -30,9 +34,6 @@ def run(context: Context) -> Outcome:
 
     result = outcome.result or {}
     result["notes"] = list(dict.fromkeys([*result["notes"], *(sweep.result or {})["notes"]]))
-    if (ranked_on := result["counts"]["val"]) < _FEW and trials[1:]:
-        few = text.count(ranked_on, f"validation {sweep.noun}")
-        result["notes"].insert(0, f"Only {few} ranked the trials, so the winner may be lucky.")
     if failed := [trial for trial in trials if trial.state == "failed"]:
         count = text.count(len(failed), "trial")
         result["notes"].append(f"{count} failed. Job {failed[0].id}: {failed[0].error}")

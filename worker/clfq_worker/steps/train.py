@@ -112,7 +112,9 @@ def _notes(fitting: Fitting, trainer: Trainer, spec: dict[str, Any]) -> list[str
     at, notes = trainer.position, []
     if fitting.stage == "body" and fitting.plan.good_enough and fitting.probe_score is not None:
         ending = (
-            "and it helped" if at.best_epoch else "but it did not help, so the frozen one is kept"
+            "and did better there"
+            if at.best_epoch
+            else "but it did not help, so the frozen one is kept"
         )
         notes.append(
             f"A frozen trunk had a balanced accuracy of {fitting.probe_score:.1%} on validation, "

@@ -7,7 +7,7 @@ import re
 import zipfile
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from contextlib import suppress
 from datetime import datetime, time
 from itertools import chain, islice
@@ -24,6 +24,7 @@ from clfq import text
 from clfq.data.tables import CELLS_AT_ONCE, FAULT, LINE, Row, UnreadableTable, pick
 from clfq.errors import BadInput
 from clfq.ml.tables.cells import plainly_typed, strings
+from clfq.ml.tables.spelling import bare
 
 Opener = Callable[[], BinaryIO]
 
@@ -68,11 +69,14 @@ class Grid(ABC):
         """The rows from line `start` on, under these names and then LINE and FAULT."""
 
 
-def grid(name: str, opener: Opener, sheet: str | None, encoding: str | None) -> Grid:
+def grid(
+    name: str, opener: Opener, sheet: str | None, encoding: str | None, needed: Set[str]
+) -> Grid:
+    """`needed` are a model's columns, as bare names."""
     with opener() as file:
         magic = file.read(4)
     if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-        return Workbook(name, opener, sheet)
+        return Workbook(name, opener, sheet, needed)
     if sheet:
         raise BadInput(f"--sheet is for workbooks, and {name} is not one.")
     return Parquet(opener) if magic == b"PAR1" else Delimited(name, opener, encoding)
@@ -229,7 +233,7 @@ def _reader(
 
 
 class Workbook(Grid):
-    def __init__(self, name: str, opener: Opener, wanted: str | None) -> None:
+    def __init__(self, name: str, opener: Opener, wanted: str | None, needed: Set[str]) -> None:
         from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
         with opener() as file:
@@ -252,6 +256,11 @@ class Workbook(Grid):
         except CalamineError as error:
             raise UnreadableTable(f"{name} cannot be read as a workbook: {error}.") from None
         filled = [title for title, sheet in sheets.items() if sheet.height > 1 and sheet.width > 1]
+        if len(filled) > 1 and needed:
+            tops = {t: chain.from_iterable(sheets[t].to_python(nrows=30)) for t in filled}
+            filled = [
+                t for t in filled if needed <= {bare(str(cell)) for cell in tops[t]}
+            ] or filled
         if len(filled) > 1:
             raise BadInput(
                 f"{name} has several sheets of data. Choose one, as FILE#SHEET or with --sheet: "

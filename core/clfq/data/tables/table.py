@@ -13,7 +13,7 @@ from clfq import text
 from clfq.data.tables import MAX_COLUMNS, UnreadableTable, grids, heading, pick
 from clfq.errors import BadInput
 from clfq.ml.tables.cells import as_text, whole_numbers
-from clfq.ml.tables.names import unnamed
+from clfq.ml.tables.names import FEATURES, unnamed
 from clfq.ml.tables.spelling import bare, folded, number
 from clfq.specs import Spec
 
@@ -31,8 +31,9 @@ class Table:
         self.name, self.rows = name, 0
         self._categories = {bare(c["name"]): c.get("categories", ()) for c in known}
         self._skipped: dict[str, list[int]] = defaultdict(list)
+        needed = {bare(column["name"]) for column in known if column["kind"] in FEATURES}
         with self._reading():
-            self._grid = grid = grids.grid(name, opener, spec.sheet, spec.encoding)
+            self._grid = grid = grids.grid(name, opener, spec.sheet, spec.encoding, needed)
         if not (grid.names or grid.head):
             raise UnreadableTable(f"{name} is empty.")
         if max(map(len, [grid.names or [], *(row.cells for row in grid.head)])) > MAX_COLUMNS:

@@ -141,7 +141,8 @@ class Cells:
 
         if unit not in self._numbers:
             keys = list(map(spelling.folded, self.distinct[0]))
-            parsed = (n[:2] if n and fits(n) else None for n in map(spelling.number, keys))
+            found = (spelling.number(key.lstrip(spelling.ROUGHLY)) for key in keys)
+            parsed = (n[:2] if n and fits(n) else None for n in found)
             self._numbers[unit] = Readings.of(keys, parsed, self.distinct[1])
         return self._numbers[unit]
 

@@ -128,14 +128,15 @@ class Column:
             return replace(
                 self, missing=missing, categories=known, common=common, examples=examples
             )
-        values = self.values(cells, sheet)[rows]
+        strange = np.flatnonzero(np.isinf(values := self.values(cells, sheet)))
+        strays, values = sorted(cells.tally(strange))[:100] if len(strange) else [], values[rows]
         present = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
-        strays = sorted(cells.tally(rows[np.isinf(values)]))[:100] if np.isinf(values).any() else []
+        low, high = usual_range(present)
         return replace(
             self,
             missing=float(np.mean(~np.isfinite(values))),
-            low=float(present.min()),
-            high=float(present.max()),
+            low=low,
+            high=high,
             whole=bool(np.all(present % (1 if self.kind == "number" else 86400) == 0)),
             strays=strays,
         )
@@ -201,6 +202,17 @@ class Column:
 
 def columns_of(stored: Iterable[Mapping[str, Any]]) -> list[Column]:
     return [Column(**column) for column in stored]
+
+
+def usual_range(values: Values) -> tuple[float, float]:
+    """Without up to three slips at each end, such as a lost decimal point, or -999 for none."""
+    if len(values) >= 30:
+        ends = np.partition(values, (3, -4))
+        low, high, values = ends[3], ends[-4], np.concatenate([ends[:4], ends[-4:]])
+        far = (values < low - 3 * (high - low)) | (values > high + 3 * (high - low))
+        far |= np.isin(values, (-99, -999, -9999)) & (low >= 0)
+        values = values[~far] if high > low else values
+    return (float(values.min()), float(values.max())) if len(values) else (0, 0)
 
 
 def key_fingerprints(keys: list[str]) -> NDArray[np.uint64]:

@@ -14,7 +14,7 @@ from ..examples import Examples
 from ..recipe import Recipe, epochs_for
 from ..training import Trainer
 from . import features
-from .boosting import Boosting, Split
+from .boosting import Boosting, Split, folds_of
 from .bundle import TableBundle
 from .columns import Column
 from .network import Mlp
@@ -71,6 +71,9 @@ class Fitting:
     def boosting(self) -> Boosting:
         small, train = self._rows < _SMALL, self.splits["train"]
         folds = min(5, len(np.unique(train.groups))) if small or "val" not in self.splits else 1
+        if "val" not in self.splits and (folds_of(train, folds) < 0).all():
+            # No group can be spared, and with nothing held out the trees would never stop.
+            train, folds = train._replace(groups=np.arange(self._rows)), min(5, self._rows)
         levels = features.levels(self.columns)
         parameters = {
             "extra_trees": small,  # random thresholds overfit less

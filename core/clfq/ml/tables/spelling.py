@@ -9,6 +9,7 @@ _GAPS = "? - -- . na n/a n.a. nan nat <na> null none nil missing unknown \\n inf
 _ERRORS = "#n/a #div/0! #value! #ref! #num! #null! #name? infinity -infinity"
 MISSING = frozenset(["", *_GAPS.split(), *_ERRORS.split()])
 FLAGS = {"no": 0, "n": 0, "false": 0, "yes": 1, "y": 1, "true": 1}
+ROUGHLY = "~≈<>≤≥= "  # among numbers, <0.5 and ~40 stand for 0.5 and 40
 SCALES = ("%", "m", "mn", "b", "bn")  # units that may make a bare number mean something else
 
 _PLAIN = str.maketrans("\u2212\u2013\u2014\u2018\u2019\u201c\u201d", "---''\"\"", "\ufeff\u200b")

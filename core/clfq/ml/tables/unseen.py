@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..wording import count, quoted, some
+from ..wording import count, cut, quoted, some
 from .cells import Sheet
 from .columns import Column, Oddities
 
@@ -49,7 +49,7 @@ def notes(columns: Sequence[Column], found: Mapping[str, Unseen], rows: int) -> 
         elif number and column.kind == "category":
             rare.append(f"{column.name} in {count(number, 'row')}")
         elif number:
-            far.append(f"{column.name} in {count(number, 'row')}, such as {quoted(example)}")
+            far.append(f"{column.name} in {count(number, 'row')} (such as {cut(example, 24)})")
     if far:
         said.append(f"Numbers far outside training's range: {some(far)}.")
     if rare:
@@ -64,10 +64,9 @@ def by_row(
     said: list[list[str]] = [[] for _ in range(sheet.rows)]
     for column in (column for column in columns if column.name in marks):
         unseen, blank = marks[column.name]
-        for row in np.flatnonzero(blank & (column.missing < 0.05)):
-            said[row].append(f"{column.name} is blank or absent.")
-        for row in np.flatnonzero(unseen):
+        for row in np.flatnonzero(unseen | (blank & (column.missing < 0.05))):
             values, index = sheet.cells[names[column.name]].distinct
-            value = quoted(values[index[row]])
-            said[row].append(f"{column.name} is {value}, but training had {column.listed()}.")
+            but = "which counts as blank" if blank[row] else f"but training had {column.listed()}"
+            what = f"{quoted(cell)}, {but}" if (cell := values[index[row]]) else "blank or absent"
+            said[row].append(f"{column.name} is {what}.")
     return np.array([" ".join(words) or None for words in said], object)
