@@ -74,7 +74,7 @@ def test_train_takes_a_preprocess_jobs_split_even_before_it_ends(local, tmp_path
     shutil.rmtree(folder)
     result = local.client.wait(job).result
     assert result["counts"] == {"train": 10, "val": 10, "test": 0, "skipped": 1}
-    assert "red/broken.jpg" in result["notes"][0]
+    assert "red/broken.jpg" in " ".join(result["notes"])
     assert {name[:4] for name in result["metrics"]} == {"val_"}
 
     local.run("fetch", dataset.id, "-o", tmp_path / "dataset")
