@@ -323,17 +323,12 @@ class Client:
         with models.registry(self.cluster) as registry:
             return registry.promote(uri, name, alias)
 
-    def serve(self, model: JobLike, port: int = 5001, listen: str = LOOPBACK) -> None:
+    def serve(self, model: PathLike | JobLike, port: int = 5001, listen: str = LOOPBACK) -> None:
         """Answer HTTP requests with a model, until interrupted."""
-        from clfq import models
-        from clfq.tracking import serving
+        from clfq import serving
 
-        if models.in_folder(_named(model)):
-            raise BadInput(f"{model} is a fetched folder. Serve the model by its job or its name.")
-        with reaching():
-            found = models.find(self.cluster, models.uri_of(self.cluster, _named(model)))
-            config = found.config(self.cluster) or {}
-        serving.serve(self.cluster, found.name, config, listen, port, self._reporter)
+        serving.check_address(listen, port)
+        serving.serve(*self._bundle(model), listen, port, self._reporter)
 
     @reaching()
     def models(self, name: str | None = None) -> list["Version"]:
@@ -343,15 +338,19 @@ class Client:
         with models.registry(self.cluster) as registry:
             return registry.versions(name)
 
-    @reaching()
     def load_model(self, model: PathLike | JobLike, *, device: str | None = None) -> "Classifier":
-        from clfq import models
         from clfq.ml.classifier import Classifier
+
+        return Classifier(self._bundle(model)[1], device)
+
+    @reaching()
+    def _bundle(self, model: PathLike | JobLike) -> tuple[str, Mapping[str, bytes]]:
+        from clfq import models
 
         found = models.in_folder(_named(model)) or models.find(self.cluster, _named(model))
         if not (files := found.files or found.bundle(self.cluster)):
             raise BadInput(f"{found.name} has not finished. Wait for it first.")
-        return Classifier(files, device)
+        return found.name, files
 
     # The cluster
 

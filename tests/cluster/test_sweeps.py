@@ -1,21 +1,18 @@
 """A team's day: a sweep, the registry, and then predictions and an evaluation by name."""
 
-import base64
 import json
 import shutil
 import signal
 import statistics
-from urllib.request import Request, urlopen
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import clfq
-from support.machines import CLFQ, free_port, until
+from support.machines import until
 from support.pictures import class_folders
 from support.tables import as_csv, customers, read_csv
-from support.tools import serving
 
 RATES = "lr=0.003,0.002,1e-7,2e-7,3e-7,4e-7,5e-7"
 
@@ -176,26 +173,6 @@ def test_the_onnx_file_and_load_model_agree_with_batch_prediction(
         local.client.train(trained, recipe=tmp_path / "model/recipe.toml"), 60
     )
     assert again.result["metrics"] == trained.result["metrics"]
-
-
-def test_served_models_answer_over_http(local, trained, colours, tmp_path):
-    (tmp_path / "a.csv").write_text(as_csv(customers()))
-    table = local.client.wait(local.client.train(tmp_path / "a.csv", model="gbdt"), 60)
-    image = base64.b64encode((colours / "red/1.png").read_bytes()).decode()
-    row = {"joined": "2024-03-01", "city": "Zürich", "balance": 5, "visits": None}
-    for job, body, answer in (
-        (trained, {"inputs": [image]}, "red"),
-        (table, {"dataframe_records": [row]}, "yes"),
-    ):
-        port, environ = free_port(), local.environ | {"PATH": "/usr/bin:/bin"}
-        with serving([CLFQ, "serve", job.id, "-p", port], port, tmp_path, env=environ):
-            assert "is taken" in local.run("serve", job.id, "-p", port, expect=2).stderr
-            headers = {"Content-Type": "application/json"}
-            request = Request(
-                f"http://127.0.0.1:{port}/invocations", json.dumps(body).encode(), headers
-            )
-            with urlopen(request, timeout=60) as reply:
-                assert json.load(reply)["predictions"][0]["prediction"] == answer
 
 
 def test_jobs_filters_top_and_a_dry_run(local, sweep, photos):

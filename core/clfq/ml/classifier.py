@@ -37,7 +37,9 @@ def load(files: Mapping[str, bytes], device: Any) -> "ImageBundle | TableBundle"
 def _load_pyfunc(folder: str) -> "Classifier":
     """MLflow imports this module from the model's own code, and calls this."""
     # `mlflow models serve` sets this. Its callers must not be able to read the server's files.
-    return Classifier(read_folder(folder), served="__pyfunc_model_path__" in os.environ)
+    if "__pyfunc_model_path__" in os.environ:
+        return _ServedByMlflow(read_folder(folder), served=True)
+    return Classifier(read_folder(folder))
 
 
 class Classifier:
@@ -93,17 +95,7 @@ class Classifier:
 
         numbered = frame.columns.equals(pd.RangeIndex(frame.shape[1]))
         titles = names.unnamed(frame.shape[1]) if numbered else list(map(str, frame.columns))
-        try:
-            matched = names.match(list(map(vars, self._bundle.columns)), titles)
-        except BadInput as refusal:
-            if not self._served:
-                raise
-            # MLflow's server would keep the reason from its caller.
-            rows = max(1, len(frame))
-            why = f"{refusal} MLflow passes on only the columns whose names match exactly."
-            if frame.empty:  # which is also how MLflow passes on rows with none of them
-                why = f"The request has no rows, or no column that is known. {why}"
-            return Predictions(np.zeros((rows, len(self.classes)), np.float32), [why] * rows), {}
+        matched = names.match(list(map(vars, self._bundle.columns)), titles)
         series = dict(zip(titles, (series for _, series in frame.items()), strict=True))
         sheet = Sheet(pa.table({title: column(series[title]) for title in matched.values()}))
         found: Predictions = self._bundle.predict(sheet, matched)
@@ -145,6 +137,19 @@ class Classifier:
             return b"", f"cannot be opened: {str(error.strerror).lower()}"
         except (binascii.Error, ValueError):
             return b"", "a served model takes images in base64" if self._served else _NEITHER
+
+
+class _ServedByMlflow(Classifier):
+    def _rows(self, frame: pd.DataFrame) -> tuple[Predictions, dict[str, NDArray[Any]]]:
+        """MLflow's server would keep the reason for a refusal from its caller."""
+        try:
+            return super()._rows(frame)
+        except BadInput as refusal:
+            rows = max(1, len(frame))
+            why = f"{refusal} MLflow passes on only the columns whose names match exactly."
+            if frame.empty:  # which is also how MLflow passes on rows with none of them
+                why = f"The request has no rows, or no column that is known. {why}"
+            return Predictions(np.zeros((rows, len(self.classes)), np.float32), [why] * rows), {}
 
 
 def _is_one_row(inputs: Any) -> bool:

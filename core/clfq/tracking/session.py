@@ -27,9 +27,9 @@ _environ_lock = threading.RLock()
 
 
 @contextmanager
-def session(cluster: Cluster, **more: str) -> Iterator["MlflowClient"]:
+def session(cluster: Cluster) -> Iterator["MlflowClient"]:
     """MLflow reads credentials from the environment alone, so set them for this block only."""
-    wanted = _QUIET | cluster.mlflow.environ() | more
+    wanted = _QUIET | cluster.mlflow.environ()
     if cluster.info.gated:  # a password in ~/.mlflow/credentials would win over our token
         wanted |= {"MLFLOW_TRACKING_USERNAME": "clfq", "MLFLOW_TRACKING_PASSWORD": cluster.secret}
     with _environ_lock:

@@ -1,0 +1,117 @@
+"""A model over HTTP. It takes the requests of MLflow's own server, and plainer ones."""
+
+import json
+import shlex
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import Any
+
+import uvicorn
+from pydantic_core import from_json
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.routing import Route
+
+from clfq.cluster.home import LOOPBACK, bracketed, can_bind
+from clfq.errors import BadInput
+from clfq.ml.bundle import read_config
+from clfq.ml.classifier import Classifier
+from clfq.ml.tables.names import FEATURES
+from clfq.ml.tables.spelling import SCALES
+from clfq.reporter import Reporter
+
+_MAX_REQUEST_BYTES = 100_000_000
+_WRAPPERS = ("dataframe_records", "inputs", "instances")
+
+
+def check_address(host: str, port: int) -> None:
+    if not can_bind(host, 0):
+        raise BadInput(f"--listen {host}: that is not an address of this machine.")
+    if not can_bind(host, port):
+        raise BadInput(f"Port {port} is taken. Free it, or choose another with --port.")
+
+
+def serve(name: str, files: Mapping[str, bytes], host: str, port: int, reporter: Reporter) -> None:
+    reporter.progress(f"Loading {name}", 0, 0, "")
+    service = _Service(files, f"http://{bracketed(host)}:{port}/invocations")
+    routes = [
+        Route("/invocations", service.answer, methods=["POST"]),
+        *(Route(path, service.explain) for path in ("/", "/invocations", "/ping", "/health")),
+    ]
+    if host != LOOPBACK:
+        reporter.note("This server has no password: whoever can reach it can use the model.")
+    reporter.note(f"Serving {name}, until Ctrl-C. {service.usage}")
+    app = Starlette(
+        routes=routes, exception_handlers={404: service.explain}, max_body_size=_MAX_REQUEST_BYTES
+    )
+    with suppress(KeyboardInterrupt):
+        uvicorn.run(app, host=host, port=port, log_level="error")
+
+
+class _Service:
+    def __init__(self, files: Mapping[str, bytes], url: str) -> None:
+        self._model, self._turn = Classifier(files, served=True), threading.Lock()
+        self._columns = [c for c in read_config(files).get("columns", ()) if c["kind"] in FEATURES]
+        self.usage = f"To call it:\n  curl {url} {self._example()}"
+
+    def _example(self) -> str:
+        if not self._columns:
+            return "-F image=@photo.jpg"
+        row = json.dumps({c["name"]: _typical(c) for c in self._columns}, ensure_ascii=False)
+        return "-d " + shlex.quote(row if len(self._columns) <= 30 else '{"COLUMN": VALUE, ...}')
+
+    async def explain(self, request: Request, unknown: Exception | None = None) -> Response:
+        return PlainTextResponse(f"{self.usage}\n", 404 if unknown else 200)
+
+    async def answer(self, request: Request) -> Response:
+        try:
+            answers = await run_in_threadpool(self._predict, await self._inputs(request))
+        except BadInput as refusal:
+            return JSONResponse({"error": str(refusal)}, 400)
+        return JSONResponse({"predictions": answers})
+
+    async def _inputs(self, request: Request) -> list[Any]:
+        if not self._columns and request.headers.get("content-type", "").startswith("multipart/"):
+            async with request.form() as form:
+                files = [part for _, part in form.multi_items() if not isinstance(part, str)]
+                if not files:
+                    raise BadInput("The form has no file. With curl, write -F image=@photo.jpg")
+                return [await file.read() for file in files]
+        body = await request.body()
+        if not self._columns and body and not body.lstrip().startswith((b"{", b"[")):
+            return [body]
+        with suppress(ValueError, TypeError, KeyError):
+            inputs = _unwrapped(from_json(body))
+            if all(isinstance(one, dict if self._columns else str) for one in inputs):
+                return inputs
+        raise BadInput(
+            "Send JSON: an object with a key for each column, or a list of such objects."
+            if self._columns
+            else 'Send an image as the body, or as a form\'s file, or {"inputs": ["BASE64", ...]}.'
+        )
+
+    def _predict(self, inputs: list[Any]) -> Any:
+        with self._turn:  # one request already uses every core
+            return self._model.predict(inputs).to_dict("records") if inputs else []
+
+
+def _unwrapped(sent: Any) -> list[Any]:
+    if isinstance(sent, dict) and (split := sent.get("dataframe_split")):
+        return [dict(zip(split["columns"], row, strict=True)) for row in split["data"]]
+    if isinstance(sent, dict) and len(sent) == 1:
+        sent = next((sent[key] for key in _WRAPPERS if key in sent), sent)
+    return sent if isinstance(sent, list) else [sent]
+
+
+def _typical(column: Mapping[str, Any]) -> str | float | None:
+    if column["kind"] == "number":
+        unit, low = column["unit"], column["low"]
+        written = f"{100 * low if unit == '%' else low:.7g}"
+        return written + unit if unit in SCALES else float(written)
+    if column["kind"] == "date":
+        return f"{datetime(1970, 1, 1) + timedelta(seconds=column['high']):%Y-%m-%d}"
+    return next(iter(column.get("examples") or column["categories"]), None)
