@@ -164,6 +164,8 @@ def _results(job: Job) -> list[tuple[str, str]]:
         facts = [fact for fact in facts if fact[0] in ("Val", "Test", "Baseline")]
         by = {"loss": "log loss"}.get(job.spec["metric"], job.spec["metric"])
         best = " ".join(f"{name}={value}" for name, value in options.items())
+        for name, row in _weakest_first(result)[:1]:
+            facts.append(("Weakest", f"{name}: recall {row['recall']:.3f} of {row['support']:,}"))
         facts.append(("Winner", f"job {result['best_trial']}, by validation {by}: {best}"))
     else:
         facts += [("" if n else "By class", line) for n, line in enumerate(_by_class(result))]
@@ -172,7 +174,9 @@ def _results(job: Job) -> list[tuple[str, str]]:
         facts += [("Model", result["model"] + kept), ("", uri)]
     elif "model" in result:
         facts.append(("Model", result["model"]))
-    return facts + [("Note", note) for note in result.get("notes", [])]
+    warnings = result.get("warnings", [])  # last, so that they stay on the screen
+    facts += [("Note", note) for note in result.get("notes", []) if note not in warnings]
+    return facts + [("Warning", warning) for warning in warnings]
 
 
 def _scores(result: dict[str, Any]) -> list[tuple[str, str]]:
@@ -200,10 +204,14 @@ def _answers(result: dict[str, Any]) -> list[tuple[str, str]]:
     return [("Classes", classes), ("Certainty", f"{sure:.1%} on average")] if ranked else []
 
 
-def _by_class(result: dict[str, Any]) -> list[str]:
-    """The weakest classes first, so that a high accuracy cannot hide a missed one."""
+def _weakest_first(result: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    """So that a high accuracy cannot hide a class that is missed."""
     scored = [(name, row) for name, row in result.get("per_class", {}).items() if row["support"]]
-    scored.sort(key=lambda entry: (entry[1]["recall"], entry[1]["f1"]))
+    return sorted(scored, key=lambda entry: (entry[1]["recall"], entry[1]["f1"]))
+
+
+def _by_class(result: dict[str, Any]) -> list[str]:
+    scored = _weakest_first(result)
     rows = [
         (
             name,

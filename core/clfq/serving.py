@@ -20,6 +20,7 @@ from clfq.cluster.home import LOOPBACK, bracketed, can_bind
 from clfq.errors import BadInput
 from clfq.ml.bundle import read_config
 from clfq.ml.classifier import Classifier
+from clfq.ml.tables.columns import Column, columns_of
 from clfq.ml.tables.names import FEATURES
 from clfq.ml.tables.spelling import SCALES
 from clfq.reporter import Reporter
@@ -55,13 +56,15 @@ def serve(name: str, files: Mapping[str, bytes], host: str, port: int, reporter:
 class _Service:
     def __init__(self, files: Mapping[str, bytes], url: str) -> None:
         self._model, self._turn = Classifier(files, served=True), threading.Lock()
-        self._columns = [c for c in read_config(files).get("columns", ()) if c["kind"] in FEATURES]
+        self._columns = [
+            c for c in columns_of(read_config(files).get("columns", ())) if c.kind in FEATURES
+        ]
         self.usage = f"To call it:\n  curl {url} {self._example()}"
 
     def _example(self) -> str:
         if not self._columns:
             return "-F image=@photo.jpg"
-        row = json.dumps({c["name"]: _typical(c) for c in self._columns}, ensure_ascii=False)
+        row = json.dumps({c.name: _typical(c) for c in self._columns}, ensure_ascii=False)
         return "-d " + shlex.quote(row if len(self._columns) <= 30 else '{"COLUMN": VALUE, ...}')
 
     async def explain(self, request: Request, unknown: Exception | None = None) -> Response:
@@ -107,11 +110,11 @@ def _unwrapped(sent: Any) -> list[Any]:
     return sent if isinstance(sent, list) else [sent]
 
 
-def _typical(column: Mapping[str, Any]) -> str | float | None:
-    if column["kind"] == "number":
-        unit, low = column["unit"], column["low"]
+def _typical(column: Column) -> str | float | None:
+    if column.kind == "number":
+        unit, low = column.unit, column.low
         written = f"{100 * low if unit == '%' else low:.7g}"
         return written + unit if unit in SCALES else float(written)
-    if column["kind"] == "date":
-        return f"{datetime(1970, 1, 1) + timedelta(seconds=column['high']):%Y-%m-%d}"
-    return next(iter(column.get("examples") or column["categories"]), None)
+    if column.kind == "date":
+        return f"{datetime(1970, 1, 1) + timedelta(seconds=column.high):%Y-%m-%d}"
+    return next(iter(column.examples or column.categories), None) if column.is_closed else "..."

@@ -237,7 +237,7 @@ def test_labels_are_text(read):
     assert sorted(read(labelled("01", "1", "001")).classes) == ["001", "01", "1"]
     assert read(labelled("0", "1", "1.0", "NA")).classes == ["0", "1"]
     found = read(labelled("Yes", "Yes", "yes ", "YES", "no"))
-    assert found.classes == ["no", "Yes"] and "in the labels Yes" in found.notes
+    assert found.classes == ["no", "Yes"] and "one class each: Yes" in found.notes
 
 
 def test_stray_rows_are_named_by_line(read):
@@ -307,7 +307,7 @@ def test_a_held_out_file_names_its_own_sheet(read, tmp_path):
 
 def test_a_request_that_mlflow_left_no_column_is_told_which_are_needed(read):
     columns = list(map(vars, read(CLEAN).columns))
-    assert refusal(match, columns, []).endswith("balance, visits, which the table lacks.")
+    assert refusal(match, columns, []).endswith("balance, visits, which the data lacks.")
 
 
 def test_a_dry_run_gives_the_split_that_a_worker_will(read):
@@ -446,6 +446,30 @@ def test_one_group_for_nearly_all_the_rows_is_refused(read):
     assert 'in one group, "oslo"' in refusal(
         read, respelt("city", lambda _: "Oslo"), group_by="city"
     )
+
+
+@pytest.mark.parametrize("every", [1, 3, 40])
+def test_a_currency_sign_may_be_on_any_share_of_the_cells(read, every):
+    rows = [[*r[:3], f"€{r[3]}" if n % every == 0 else r[3], *r[4:]] for n, r in enumerate(ROWS)]
+    model = read(CLEAN)
+    np.testing.assert_array_equal(read(as_csv(rows)).features, model.features)
+    np.testing.assert_array_equal(model.predicting(as_csv(rows)).features, model.features)
+
+
+def test_y_is_yes_among_answers_but_not_among_letters(read):
+    def classes(labels):
+        return read(as_csv([[*r[:5], labels[n % len(labels)]] for n, r in enumerate(ROWS)])).classes
+
+    assert classes(["Yes", "Yes", "y", "No", "No", "N", "pending"]) == ["No", "pending", "Yes"]
+    assert len(classes([*"ABCDEFGNY", "yes", "no"])) == 11
+
+
+def test_a_caller_is_never_told_a_column_of_many_names(read):
+    model = read(
+        as_csv([[*r[:2], f"user{n % 40}@example.com", *r[3:]] for n, r in enumerate(ROWS)])
+    )
+    notes, warnings = model.told(respelt("city", lambda _: "new@example.com"))
+    assert "city in 120 rows" in notes[0] and "user" not in str([notes, warnings])
 
 
 def test_zero_is_not_taken_for_another_unit(read):

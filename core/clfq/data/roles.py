@@ -48,15 +48,25 @@ def labels(cells: Cells) -> Labels:
     counts: Counter[str] = Counter()
     for value, count in zip(values, np.bincount(index).tolist(), strict=True):
         counts[value] += count
-    spelt = one_spelling(counts)
+    spelt = one_spelling(counts) | (_one_yes_and_no(counts) if len(known) <= 8 else {})
     names = sorted(set(spelt.values()) - {""}, key=text.natural)
     numbers = {name: number for number, name in enumerate(names)}
     forms = Counter(spelt[value] for value, _ in set(zip(values, written, strict=True)))
     merged = text.some([name for name in names if forms[name] > 1])
-    notes = [f"Case and spacing vary, and are ignored, in the labels {merged}."] if merged else []
+    notes = [f"Spelt in several ways, and read as one class each: {merged}."] if merged else []
     return Labels(
         names, np.array([numbers.get(spelt[value], -1) for value in values])[index], notes
     )
+
+
+def _one_yes_and_no(counts: Counter[str]) -> dict[str, str]:
+    """Y, yes and TRUE become the commonest of them, where there is a word for no as well."""
+    ranked = sorted(counts, key=lambda label: (-counts[label], label))
+    flags = {
+        label: spelling.FLAGS[key] for label in ranked if (key := label.lower()) in spelling.FLAGS
+    }
+    usual = {flag: label for label, flag in reversed(flags.items())}
+    return {label: usual[flag] for label, flag in flags.items()} if len(usual) == 2 else {}
 
 
 def given_splits(

@@ -115,12 +115,12 @@ def _notes(scores: dict[str, Scores], classes: list[str], spec: dict[str, object
     if "val" not in scores or spec["balance"] or spec["recall"]:
         return []
     val = scores["val"]
-    rare = (val.per_class["recall"] < 0.5) & (3 * val.support < val.support.max())
+    rare = (val.per_class["recall"] < 0.6) & (1.5 * val.support < val.support.max())
     found = [f"{classes[n]} {val.per_class['recall'][n]:.0%}" for n in np.flatnonzero(rare)]
     if not found:
         return []
     return [
-        f"The likeliest class is predicted, so rare ones are often missed. Recall on validation: "
+        f"The likeliest class is predicted, so rarer ones are often missed. Recall on validation: "
         f"{text.some(found)}. --balance or --recall CLASS=SHARE finds more, at a cost in "
         "accuracy."
     ]

@@ -72,7 +72,7 @@ class Grid(ABC):
 def grid(
     name: str, opener: Opener, sheet: str | None, encoding: str | None, needed: Set[str]
 ) -> Grid:
-    """`needed` are a model's columns, as bare names."""
+    """`needed` are the bare names of columns, by which a sheet may be told from the others."""
     with opener() as file:
         magic = file.read(4)
     if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):

@@ -156,6 +156,11 @@ class Cells:
         return max(sorted(units), key=units.__getitem__, default="")
 
     @cached_property
+    def currency(self) -> str:
+        """Even if few of its numbers have the sign, as when some were typed by hand."""
+        return spelling.currency("".join(self.distinct[0])) if self.plain is None else ""
+
+    @cached_property
     def dates(self) -> Readings:
         if (days := self.plain) is not None:  # a spreadsheet's dates, once they lose their format
             seconds = np.where(

@@ -68,8 +68,8 @@ class Column:
         """Of a number or a date."""
         # New data may add a unit, but not one that changes the scale.
         scaled = cells.unit in SCALES and not (cells.unit == "%" and self.high <= 1)
-        unit = self.unit or ("" if scaled else cells.unit)
-        readings = cells.numbers(unit) if self.kind == "number" else cells.dates
+        unit = self.unit or spelling.currency(self.name) or ("" if scaled else cells.unit)
+        readings = cells.numbers(unit or cells.currency) if self.kind == "number" else cells.dates
         first = readings.lead >= 0
         if (doubtful := readings.doubtful).any():
             settle = self._uses_point if self.kind == "number" else self._day_first
@@ -263,7 +263,9 @@ def _mostly(cells: Cells, kind: str) -> bool:
     def fits(key: str) -> bool:
         if kind == "date":
             return bool(spelling.date(key))
-        return bool((found := spelling.number(key)) and found.unit in ("", cells.unit))
+        return bool(
+            (found := spelling.number(key)) and found.unit in ("", cells.unit or cells.currency)
+        )
 
     sample = cells.sample
     strays = [count for key, count in sample.items() if not fits(key)]

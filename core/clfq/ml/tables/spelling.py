@@ -10,13 +10,14 @@ _ERRORS = "#n/a #div/0! #value! #ref! #num! #null! #name? infinity -infinity"
 MISSING = frozenset(["", *_GAPS.split(), *_ERRORS.split()])
 FLAGS = {"no": 0, "n": 0, "false": 0, "yes": 1, "y": 1, "true": 1}
 ROUGHLY = "~≈<>≤≥= "  # among numbers, <0.5 and ~40 stand for 0.5 and 40
+CURRENCIES = "$€£¥₹"
 SCALES = ("%", "m", "mn", "b", "bn")  # units that may make a bare number mean something else
 
 _PLAIN = str.maketrans("\u2212\u2013\u2014\u2018\u2019\u201c\u201d", "---''\"\"", "\ufeff\u200b")
 _NUMBER = re.compile(
-    r"(?P<open>\()?(?P<sign>[-+])? ?(?P<before>[$€£¥₹])? ?(?P<inner>-)?"
+    rf"(?P<open>\()?(?P<sign>[-+])? ?(?P<before>[{CURRENCIES}])? ?(?P<inner>-)?"
     r"(?P<digits>[.,]?[0-9](?:[0-9.,' ]{0,40}[0-9.,])?)(?P<power>e[-+]?[0-9]{1,3})?(?P<trailing>-)?"
-    r" ?(?P<after>[%$€£¥₹]|°?[^\W\d_](?:[^\W\d_]|/){0,7}[23]?)?(?(open)\))"
+    rf" ?(?P<after>[%{CURRENCIES}]|°?[^\W\d_](?:[^\W\d_]|/){{0,7}}[23]?)?(?(open)\))"
 )
 _WITH_POINT = re.compile(r"([1-9][0-9]{0,2}([, '][0-9]{2,3})*[, '][0-9]{3}|[0-9]*)(\.[0-9]*)?")
 _SWAP, _UNGROUP = str.maketrans(".,", ",."), str.maketrans("", "", ", '")
@@ -60,6 +61,12 @@ def category(cell: str) -> str:
 def bare(name: str) -> str:
     """A column's name, so that `Bill length` is `bill_length`."""
     return re.sub(r"[\W_]+", "", folded(name))
+
+
+def currency(words: str) -> str:
+    """The sign of the only currency in these, if there is one."""
+    found = [sign for sign in CURRENCIES if sign in words]
+    return found[0] if len(found) == 1 else ""
 
 
 def number(key: str) -> Number | None:

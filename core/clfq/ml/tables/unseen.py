@@ -60,11 +60,14 @@ def notes(columns: Sequence[Column], found: Mapping[str, Unseen], rows: int) -> 
 def by_row(
     columns: Sequence[Column], marks: Marks, sheet: Sheet, names: Mapping[str, str]
 ) -> NDArray[np.object_]:
-    """Blanks are named too, as a request's misspelt key reaches us as one."""
+    """Blanks are named too, as a request's misspelt key reaches us as one.
+
+    Among many categories new ones are usual, and the known ones may be people's names.
+    """
     said: list[list[str]] = [[] for _ in range(sheet.rows)]
     for column in (column for column in columns if column.name in marks):
         unseen, blank = marks[column.name]
-        for row in np.flatnonzero(unseen | (blank & (column.missing < 0.05))):
+        for row in np.flatnonzero((unseen & column.is_closed) | (blank & (column.missing < 0.05))):
             values, index = sheet.cells[names[column.name]].distinct
             but = "which counts as blank" if blank[row] else f"but training had {column.listed()}"
             what = f"{quoted(cell)}, {but}" if (cell := values[index[row]]) else "blank or absent"
