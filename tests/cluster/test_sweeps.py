@@ -205,6 +205,7 @@ def long_sweep(farm, photos, epochs):
     return job, until(under_way, what="a trial's checkpoint")[0]
 
 
+@pytest.mark.slow
 def test_a_sweep_on_two_workers_loses_no_trial_when_one_is_killed(farm, photos, tmp_path):
     workers = farm.workers(2)
     job, trial = long_sweep(farm, photos, 120)

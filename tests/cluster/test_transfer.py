@@ -119,6 +119,7 @@ def test_fine_tuning_that_loses_is_not_said_to_be_the_model(local, tmp_path):
     assert again.result["metrics"] == pytest.approx(job.result["metrics"], abs=1e-3)
 
 
+@pytest.mark.slow
 def test_only_the_client_needs_the_model_hub(farm, photos, tmp_path):
     offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": tmp_path}
     farm.workers(1, **offline)
