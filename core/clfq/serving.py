@@ -1,4 +1,4 @@
-"""A model over HTTP. It takes the requests of MLflow's own server, and plainer ones."""
+"""A model over HTTP. It takes the usual requests of MLflow's own server, and plainer ones."""
 
 import json
 import shlex
@@ -105,8 +105,10 @@ class _Service:
 def _unwrapped(sent: Any) -> list[Any]:
     if isinstance(sent, dict) and (split := sent.get("dataframe_split")):
         return [dict(zip(split["columns"], row, strict=True)) for row in split["data"]]
-    if isinstance(sent, dict) and len(sent) == 1:
+    if isinstance(sent, dict) and len(sent.keys() - {"params"}) == 1:
         sent = next((sent[key] for key in _WRAPPERS if key in sent), sent)
+    if isinstance(sent, dict) and sent and all(isinstance(cells, list) for cells in sent.values()):
+        return [dict(zip(sent, row, strict=True)) for row in zip(*sent.values(), strict=True)]
     return sent if isinstance(sent, list) else [sent]
 
 

@@ -54,6 +54,8 @@ def test_rows_are_taken_in_every_form_from_a_fetched_folder(local, churn, machin
     with serving(command, port, tmp_path, env=machine().environ):
         for body in (ROW, [ROW], {"dataframe_records": [ROW]}, {"dataframe_split": split}):
             assert answers(port, data=json.dumps(body)) == ["yes"]
+        columns = {name: [cell, cell] for name, cell in ROW.items()}
+        assert answers(port, json={"inputs": columns, "params": {}}) == ["yes", "yes"]
         assert answers(port, json=[]) == []
         assert "Rio" in post(port, json=ROW | {"city": "Rio"}).json()["predictions"][0]["warning"]
         lacking = post(port, json={"city": "Oslo"})

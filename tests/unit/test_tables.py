@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from clfq import BadInput, Reporter, sheets
 from clfq.data import giveaways
 from clfq.data import rows as dataset
+from clfq.data.layout import class_finder
 from clfq.data.tables import FAULT, LINE, grids
 from clfq.data.tables.table import Table
 from clfq.ml.tables import features, spelling, unseen
@@ -437,9 +438,17 @@ def test_slips_among_numbers_are_named_and_stay_out_of_the_range(read):
         assert found.features[2:4, 0].tolist() == [3800, 5000]
 
 
+def test_many_bounds_among_numbers_are_numbers_but_a_few_bins_are_categories(read):
+    bounds = respelt("balance", lambda n: f"<{n}" if n < 500 else n)
+    bins = respelt("balance", lambda n: "<=50K" if n < 500 else ">50K")
+    assert [read(table).kinds["balance"] for table in (bounds, bins)] == ["number", "category"]
+
+
 def test_the_sheet_to_predict_is_the_one_with_the_models_columns(read):
     book = workbook(legend=[["code", "meaning"], ["a", "b"]], new=[["Title"], HEADER, *ROWS[:7]])
-    assert len(read(CLEAN).predicting(book).features) == 7
+    assert len((model := read(CLEAN)).predicting(book).features) == 7
+    renamed = workbook(old=[HEADER, *ROWS], new=[[*HEADER[:2], "town", *HEADER[3:]], *ROWS])
+    assert "several sheets" in refusal(model.predicting, renamed)
 
 
 def test_one_group_for_nearly_all_the_rows_is_refused(read):
@@ -462,6 +471,7 @@ def test_y_is_yes_among_answers_but_not_among_letters(read):
 
     assert classes(["Yes", "Yes", "y", "No", "No", "N", "pending"]) == ["No", "pending", "Yes"]
     assert len(classes([*"ABCDEFGNY", "yes", "no"])) == 11
+    assert list(map(class_finder(["No", "Yes"]), ["Y", "false", "maybe"])) == ["Yes", "No", None]
 
 
 def test_a_caller_is_never_told_a_column_of_many_names(read):

@@ -9,6 +9,7 @@ from functools import cache
 from clfq import text
 from clfq.data.manifest import Sample
 from clfq.errors import BadInput
+from clfq.ml.tables.spelling import FLAGS
 
 MAX_CLASSES = 10_000
 
@@ -91,11 +92,19 @@ def _class_key(label: str) -> str:
     return whole[1] if whole else label.casefold() if len(label) > 1 else label
 
 
+def yes_and_no(labels: Sequence[str]) -> dict[int, str]:
+    """The first word for no and the first for yes, if a few labels have both."""
+    found = {FLAGS[key]: label for label in reversed(labels) if (key := label.lower()) in FLAGS}
+    return found if len(found) == 2 and len(set(map(str.lower, labels))) <= 9 else {}
+
+
 def class_finder(classes: Collection[str]) -> Callable[[str], str | None]:
     """Finds the class that a label from other data means."""
     known = {
         form(name): name for form in (str.casefold, _class_key, str) for name in sorted(classes)
     }
+    if answers := yes_and_no(list(classes)):
+        known = {word: answers[flag] for word, flag in FLAGS.items()} | known
     return lambda label: next(
         filter(None, map(known.get, (label, _class_key(label), label.casefold()))), None
     )

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clfq import text
-from clfq.data.layout import one_spelling, split_named
+from clfq.data.layout import one_spelling, split_named, yes_and_no
 from clfq.data.manifest import SPLITS
 from clfq.data.tables import LINE
 from clfq.data.tables.heading import LABEL_NAME
@@ -48,7 +48,11 @@ def labels(cells: Cells) -> Labels:
     counts: Counter[str] = Counter()
     for value, count in zip(values, np.bincount(index).tolist(), strict=True):
         counts[value] += count
-    spelt = one_spelling(counts) | (_one_yes_and_no(counts) if len(known) <= 8 else {})
+    spelt = one_spelling(counts)
+    if answers := yes_and_no(sorted(counts, key=lambda label: (-counts[label], label))):
+        spelt |= {
+            v: answers[spelling.FLAGS[v.lower()]] for v in counts if v.lower() in spelling.FLAGS
+        }
     names = sorted(set(spelt.values()) - {""}, key=text.natural)
     numbers = {name: number for number, name in enumerate(names)}
     forms = Counter(spelt[value] for value, _ in set(zip(values, written, strict=True)))
@@ -57,16 +61,6 @@ def labels(cells: Cells) -> Labels:
     return Labels(
         names, np.array([numbers.get(spelt[value], -1) for value in values])[index], notes
     )
-
-
-def _one_yes_and_no(counts: Counter[str]) -> dict[str, str]:
-    """Y, yes and TRUE become the commonest of them, where there is a word for no as well."""
-    ranked = sorted(counts, key=lambda label: (-counts[label], label))
-    flags = {
-        label: spelling.FLAGS[key] for label in ranked if (key := label.lower()) in spelling.FLAGS
-    }
-    usual = {flag: label for label, flag in reversed(flags.items())}
-    return {label: usual[flag] for label, flag in flags.items()} if len(usual) == 2 else {}
 
 
 def given_splits(

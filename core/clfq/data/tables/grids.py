@@ -7,7 +7,7 @@ import re
 import zipfile
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime, time
 from itertools import chain, islice
@@ -70,7 +70,7 @@ class Grid(ABC):
 
 
 def grid(
-    name: str, opener: Opener, sheet: str | None, encoding: str | None, needed: Set[str]
+    name: str, opener: Opener, sheet: str | None, encoding: str | None, needed: set[str]
 ) -> Grid:
     """`needed` are the bare names of columns, by which a sheet may be told from the others."""
     with opener() as file:
@@ -233,7 +233,7 @@ def _reader(
 
 
 class Workbook(Grid):
-    def __init__(self, name: str, opener: Opener, wanted: str | None, needed: Set[str]) -> None:
+    def __init__(self, name: str, opener: Opener, wanted: str | None, needed: set[str]) -> None:
         from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
         with opener() as file:
@@ -258,9 +258,8 @@ class Workbook(Grid):
         filled = [title for title, sheet in sheets.items() if sheet.height > 1 and sheet.width > 1]
         if len(filled) > 1 and needed:
             tops = {t: chain.from_iterable(sheets[t].to_python(nrows=30)) for t in filled}
-            filled = [
-                t for t in filled if needed <= {bare(str(cell)) for cell in tops[t]}
-            ] or filled
+            has = {t: needed.intersection(map(bare, map(str, cells))) for t, cells in tops.items()}
+            filled = [title for title in filled if 2 * len(has[title]) >= len(needed)] or filled
         if len(filled) > 1:
             raise BadInput(
                 f"{name} has several sheets of data. Choose one, as FILE#SHEET or with --sheet: "

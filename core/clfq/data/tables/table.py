@@ -124,7 +124,8 @@ class Table:
     def _sums(self, block: pa.Table, cells: list[str], filled: list[str]) -> bool:
         """Rather than being a row whose category is `total` or `average`."""
         place = next(place for place, cell in enumerate(cells) if cell.strip())
-        if filled[0] in self._categories.get(bare(self.names[place]), ()):
+        names = [bare(self.names[place])] if self._header else self._categories
+        if any(filled[0] in self._categories.get(name, ()) for name in names):
             return False
         return all(map(number, filled[1:])) and block[place].to_pylist().count(cells[place]) == 1
 

@@ -68,7 +68,8 @@ class Column:
         """Of a number or a date."""
         # New data may add a unit, but not one that changes the scale.
         scaled = cells.unit in SCALES and not (cells.unit == "%" and self.high <= 1)
-        unit = self.unit or spelling.currency(self.name) or ("" if scaled else cells.unit)
+        own = "" if scaled else cells.unit
+        unit = self.unit or (own if own.isalpha() else spelling.currency(self.name) or own)
         readings = cells.numbers(unit or cells.currency) if self.kind == "number" else cells.dates
         first = readings.lead >= 0
         if (doubtful := readings.doubtful).any():
@@ -209,7 +210,8 @@ def usual_range(values: Values) -> tuple[float, float]:
     if len(values) >= 30:
         ends = np.partition(values, (3, -4))
         low, high, values = ends[3], ends[-4], np.concatenate([ends[:4], ends[-4:]])
-        far = (values < low - 3 * (high - low)) | (values > high + 3 * (high - low))
+        reach = (high - low) * (3 if low > high / 10 else 30)  # amounts and counts have long tails
+        far = (values < low - reach) | (values > high + reach)
         far |= np.isin(values, (-99, -999, -9999)) & (low >= 0)
         values = values[~far] if high > low else values
     return (float(values.min()), float(values.max())) if len(values) else (0, 0)
@@ -263,6 +265,7 @@ def _mostly(cells: Cells, kind: str) -> bool:
     def fits(key: str) -> bool:
         if kind == "date":
             return bool(spelling.date(key))
+        key = key.lstrip(spelling.ROUGHLY) if len(sample) > 12 else key  # a few are bins
         return bool(
             (found := spelling.number(key)) and found.unit in ("", cells.unit or cells.currency)
         )

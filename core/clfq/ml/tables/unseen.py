@@ -62,14 +62,15 @@ def by_row(
 ) -> NDArray[np.object_]:
     """Blanks are named too, as a request's misspelt key reaches us as one.
 
-    Among many categories new ones are usual, and the known ones may be people's names.
+    Many categories are not listed, since they may be people's names.
     """
     said: list[list[str]] = [[] for _ in range(sheet.rows)]
     for column in (column for column in columns if column.name in marks):
         unseen, blank = marks[column.name]
-        for row in np.flatnonzero((unseen & column.is_closed) | (blank & (column.missing < 0.05))):
+        new = f"but training had {column.listed()}" if column.is_closed else "which is new"
+        for row in np.flatnonzero(unseen | (blank & (column.missing < 0.05))):
             values, index = sheet.cells[names[column.name]].distinct
-            but = "which counts as blank" if blank[row] else f"but training had {column.listed()}"
+            but = "which counts as blank" if blank[row] else new
             what = f"{quoted(cell)}, {but}" if (cell := values[index[row]]) else "blank or absent"
             said[row].append(f"{column.name} is {what}.")
     return np.array([" ".join(words) or None for words in said], object)
