@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -240,9 +241,10 @@ class TrainingRows:
         groups = {kind: [c.name for c in columns if c.kind == kind] for kind in names.FEATURES}
         used = [f"As {kind}: {text.some(found, 20)}." for kind, found in groups.items() if found]
         divided = rows.divide(self.labelled, columns, spec.split, spec.seed, None)
+        columns, _, warnings = rows.fitted(self.labelled, columns, divided)
         notes, counts = rows.notes(self.labelled, columns, divided), divided.counts()
         check_held_out(vars(spec), counts, notes)
-        return [*used, *self.notes, *notes], {name: size for name, size in counts.items() if size}
+        return [*used, *self.notes, *notes, *warnings], dict(+Counter(counts))
 
     def put(self, store: Store) -> tuple[str, list[Shard]]:
         files = [

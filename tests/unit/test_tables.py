@@ -22,7 +22,7 @@ from clfq.data.tables import FAULT, LINE, grids
 from clfq.data.tables.table import Table
 from clfq.ml.tables import features, spelling, unseen
 from clfq.ml.tables.cells import Sheet
-from clfq.ml.tables.names import FEATURES, match
+from clfq.ml.tables.names import match
 from clfq.settings import Settings
 from clfq.specs import TrainSpec
 from support.tables import HEADER, as_csv, customers
@@ -41,18 +41,12 @@ class Read:
         self.data = sheets.TrainingRows(self.table, spec, settings, Reporter())
         self.files = files = self.data.labelled
         self.classes, self.label = self.data.classes, files[0].parts["label"]
-        kinds, sheet = self.data.kinds(), files[0].sheet
+        kinds = self.data.kinds()
         self.rows = dataset.divide(files, kinds, spec.split, spec.seed, None)
-        train = self.rows.members("train")
-        self.columns = [
-            c.fitted(sheet.cells[c.name], sheet, train) if c.kind in FEATURES else c for c in kinds
-        ]
+        self.columns, self.features, self.warnings = dataset.fitted(files, kinds, self.rows)
         self.kinds = {column.name: column.kind for column in kinds}
-        self.features = self.encode(sheet).features
+        train = self.rows.members("train")
         self.train = self.features[train], self.rows.labels[train]
-        self.giveaways = giveaways.notes(
-            self.columns, *self.train, self.rows.groups[train], self.classes
-        )
         self.notes = " ".join([*self.data.notes, *dataset.notes(files, self.columns, self.rows)])
 
     def encode(self, sheet):
@@ -427,11 +421,12 @@ def test_columns_in_another_unit_or_left_blank_are_noticed(read):
 
 def test_slips_among_numbers_are_named_and_stay_out_of_the_range(read):
     rows = [[*row[:3], 3000 + 20 * n, *row[4:]] for n, row in enumerate(ROWS)]
-    for row, cell in zip(rows, [-999, 41200, "~3800", ">5000", "lost"], strict=False):
+    for row, cell in zip(rows, [-999, 41200, "~3800", ">5000", "lost", 3.75], strict=False):
         row[3] = cell
     for seed in range(4):
         model = read(as_csv(rows), seed=seed)
-        assert "balance is -999 on line 2, balance is 41200 on line 3." in model.notes
+        assert "balance is -999 on line 2, balance is 41200 on line 3, " in model.notes
+        assert "balance is 3.75 on line 7." in model.notes
         assert '"lost" in balance' in model.notes
         found = model.predicting(as_csv(rows[:5]))
         assert not found.errors and unseen_rows(found)["balance"] == [0, 1]
@@ -463,6 +458,21 @@ def test_a_currency_sign_may_be_on_any_share_of_the_cells(read, every):
     model = read(CLEAN)
     np.testing.assert_array_equal(read(as_csv(rows)).features, model.features)
     np.testing.assert_array_equal(model.predicting(as_csv(rows)).features, model.features)
+
+
+def test_the_unit_in_a_columns_name_is_taken_and_no_other_whatever_the_other_rows(read):
+    header = [*HEADER[:3], "Mass (g)", *HEADER[4:]]
+    model = read(as_csv(ROWS, header))
+    for masses in (["42 g"], ["42 kg"], [40, 41, "42 g", "42 kg"], ["42 kg", "42 kg", "42 g"]):
+        found = model.predicting(as_csv([[*ROWS[0][:3], m, *ROWS[0][4:]] for m in masses], header))
+        assert [masses[row] for row in found.errors] == [m for m in masses if m == "42 kg"]
+
+
+@pytest.mark.parametrize("saved", [lambda rows: workbook(a=rows), lambda r: as_csv(r[1:], r[0])])
+def test_a_footnote_beside_a_margin_and_a_row_of_blanks_get_no_prediction(read, saved):
+    rows = [HEADER, *ROWS[:30], [999, *[None] * 5], ["* scale changed in May", *[None] * 5]]
+    found = read(CLEAN).predicting(saved([[None, *row] for row in rows]))
+    assert len(found.features) == 31 and list(found.errors) == [30]
 
 
 def test_y_is_yes_among_answers_but_not_among_letters(read):
@@ -538,10 +548,10 @@ def test_a_column_that_is_filled_in_for_one_outcome_is_named_and_then_missed(rea
         row.append(draw.choice("ABC") if row[5] == "bad" and draw.random() < recorded else "")
     rows[1][5], rows[2][5], rows[3][6] = "?", "g00d", "A"
     model = read(as_csv(rows, [*HEADER, "Defect\ntype"]))
-    (note,) = model.giveaways
+    note, slip = model.warnings
     assert "Defect type" in note
     assert model.classes == ["bad", "g00d", "good"]
-    assert '"g00d" on line 5' in dataset.slips(model.files[0])[0]
+    assert '"g00d" on line 5' in slip
     unknown = as_csv([[*row[:6], ""] for row in rows[:60]], [*HEADER, "Defect type"])
     assert "Check column Defect type" in model.told(unknown)[0][0]
 
@@ -552,7 +562,7 @@ def test_what_a_patients_rows_have_in_common_gives_nothing_away(read):
         own = [patient, draw.choice("FM"), draw.randrange(5000, 9000), draw.choice(["ill", "well"])]
         rows += [[draw.random(), *own] for _ in range(10)]
     content = as_csv(rows, ["reading", "patient", "sex", "weight", "label"])
-    assert not read(content, group_by="patient").giveaways
+    assert not read(content, group_by="patient").warnings
 
 
 def test_a_last_column_that_is_mostly_blank_is_not_guessed_to_be_the_label(read):

@@ -36,7 +36,7 @@ def left_blank_for(blank: NDArray[np.bool_], labels: Numbers) -> Numbers:
     return np.flatnonzero((expected >= 12) & (filled <= 1 + 0.05 * expected) & by_others)
 
 
-def _sample(labels: Numbers, groups: Numbers) -> Numbers:
+def sample(labels: Numbers, groups: Numbers) -> Numbers:
     """Shuffled. A patient's rows share a label whatever a column says, so one stands for all."""
     rows = np.unique(features.mixed(groups, labels), return_index=True)[1]
     if len(rows) < 50:
@@ -45,20 +45,16 @@ def _sample(labels: Numbers, groups: Numbers) -> Numbers:
 
 
 def notes(
-    columns: Sequence[Column],
-    matrix: NDArray[np.float32],
-    labels: Numbers,
-    groups: Numbers,
-    classes: Sequence[str],
+    columns: Sequence[Column], matrix: NDArray[np.float32], labels: Numbers, classes: Sequence[str]
 ) -> list[str]:
-    """From the training rows' features."""
-    rows, used, alone, found = _sample(labels, groups), features.used(columns), [], []
+    """From the features of a `sample` of the training rows."""
+    used, alone, found = features.used(columns), [], []
     starts = np.cumsum([0, *(len(column.levels) for column in used)])
     for column, start in zip(used, starts, strict=False):
-        feature = matrix[rows, start]
-        if tells(feature, labels[rows]):
+        feature = matrix[:, start]
+        if tells(feature, labels):
             alone.append(column.name)
-        elif lacking := left_blank_for(column.blanks(feature), labels[rows]).tolist():
+        elif lacking := left_blank_for(column.blanks(feature), labels).tolist():
             found.append(f"{column.name} is blank for {text.some([classes[n] for n in lacking])}")
     advice = "If that is not known when you predict, leave it out with --ignore."
     return [

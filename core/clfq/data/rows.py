@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clfq import text
-from clfq.data import layout, roles
+from clfq.data import giveaways, layout, roles
 from clfq.data.deal import OPEN, UNUSED, deal, parted
 from clfq.data.manifest import SPLITS
 from clfq.data.split import Pool
@@ -100,7 +100,7 @@ def _left_out(columns: Sequence[Column]) -> list[str]:
     return [f"Left out {why}: {found}." for why, found in named.items()]
 
 
-def slips(file: Labelled) -> list[str]:
+def _slips(file: Labelled) -> list[str]:
     """A label that is all but alone among common ones is likely mistyped."""
     numbers = np.where(file.usable, file.labels.numbers, -1)
     sizes = np.bincount(numbers + 1, minlength=2)[1:]
@@ -224,6 +224,23 @@ def divide(
         errors[members], splits[members] = reason, OPEN
     kept = int(np.sum((before != OPEN) & (errors == "") & (splits != UNUSED))) if earlier else None
     return Divided(labels, identities, contents, groups, splits, errors, natural, kept)
+
+
+def fitted(
+    files: Sequence[Labelled], columns: Sequence[Column], rows: Divided
+) -> tuple[list[Column], NDArray[np.float32], list[str]]:
+    """The columns as the training rows show them, every row's features, and any warnings."""
+    train, sheet = rows.members("train"), files[0].sheet
+    columns = [
+        c.fitted(sheet.cells[c.name], sheet, train) if c.kind in names.FEATURES else c
+        for c in columns
+    ]
+    matrix = np.concatenate(
+        [features.encode(columns, f.sheet, their_names(columns, f.sheet)).features for f in files]
+    )
+    sample = train[giveaways.sample(rows.labels[train], rows.groups[train])]
+    leaks = giveaways.notes(columns, matrix[sample], rows.labels[sample], files[0].classes())
+    return columns, matrix, [*leaks, *_slips(files[0])]
 
 
 def their_names(columns: Sequence[Column], sheet: Sheet) -> dict[str, str]:

@@ -8,15 +8,13 @@ import numpy as np
 import pyarrow as pa
 import safetensors.numpy
 
-from clfq.data import giveaways, rows
+from clfq.data import rows
 from clfq.data.findings import coverage
 from clfq.data.manifest import SPLITS, TableManifest
 from clfq.data.split import check_held_out
 from clfq.data.tables import shards
 from clfq.jobs.record import DATASET, DATASET_REPORT, ROWS, SPLIT_FROM, Outcome
-from clfq.ml.tables import features
 from clfq.ml.tables.columns import columns_of
-from clfq.ml.tables.names import FEATURES
 from clfq.reports.table import dataset_report
 from clfq.specs import SPECS
 from clfq_worker.context import Context
@@ -48,17 +46,8 @@ def run(context: Context) -> Outcome:
     columns = rows.kinds(labelled[0], listing.ignored, listing.categorical)
     context.tick()
     divided = rows.divide(labelled, columns, job.spec["split"], job.spec["seed"], _earlier(context))
-    train, sheet = divided.members("train"), labelled[0].sheet
-    columns = [
-        c.fitted(sheet.cells[c.name], sheet, train) if c.kind in FEATURES else c for c in columns
-    ]
     context.tick()
-    matrix = np.concatenate(
-        [
-            features.encode(columns, f.sheet, rows.their_names(columns, f.sheet)).features
-            for f in labelled
-        ]
-    )
+    columns, matrix, warnings = rows.fitted(labelled, columns, divided)
 
     manifest = _manifest(labelled, divided)
     facts = {"features": matrix, "lines": manifest["line"].to_numpy()}
@@ -82,9 +71,6 @@ def run(context: Context) -> Outcome:
         for label, size in enumerate(np.bincount(divided.labels[found]))
         if size
     }
-    trained_on = arrays["train/features"], arrays["train/labels"], arrays["train/groups"]
-    warnings = giveaways.notes(columns, *trained_on, classes)
-    warnings += rows.slips(labelled[0])
     notes = [
         *warnings,
         *listing.notes,

@@ -267,7 +267,8 @@ class Workbook(Grid):
             )
         title = max(filled or titles, key=lambda title: sheets[title].height)
         rows = enumerate(sheets[title].to_python(skip_empty_area=False), 1)
-        self._rows = list(_filled(Row(line, list(map(_written, cells))) for line, cells in rows))
+        margin = (sheets[title].start or (0, 0))[1]  # empty columns at the left
+        self._rows = list(_filled(Row(n, list(map(_written, cells[margin:]))) for n, cells in rows))
         columns = zip(*(row.cells for row in self._rows[1:][-_HEAD_ROWS:]), strict=True)
         if not all(map(any, columns)) and _has_unworked_formulas(data):
             raise BadInput(

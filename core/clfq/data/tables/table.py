@@ -97,12 +97,13 @@ class Table:
             blank = [whole_numbers(pc.binary_length(c)) for c in (block[1], last)]
             suspects += np.flatnonzero(blank[0] + blank[1] == 0).tolist()
 
+        margin = next((place for place, name in enumerate(header) if name), 0)
         strays, last_total = [], -2
         for row in sorted({*suspects, *range(len(block))[-_FOOTER_ROWS:]}):
             *cells, line, _ = (column[row].as_py() for column in block.columns)
             keys = list(map(folded, cells))
             filled = list(filter(None, keys))
-            alone = len(keys) > 2 and filled == keys[:1]
+            alone = len(keys) > 2 and len(filled) == 1 and any(keys[: margin + 1])
             # Max and SD could be a name and a state, unless they follow a total.
             titles = (_TOTAL, _AFTER_TOTAL) if row == last_total + 1 else (_TOTAL,)
             summary = filled and any(title.fullmatch(filled[0]) for title in titles)
@@ -110,7 +111,7 @@ class Table:
                 self._skipped["the header again"].append(line)
             elif filled and all(map(_RULE.fullmatch, filled)):
                 self._skipped["a rule"].append(line)
-            elif keys[0].startswith("# ") or (alone and re.search("[:#]| .* ", keys[0])):
+            elif keys[0].startswith("# ") or (alone and re.search("[:#]| .* ", filled[0])):
                 self._skipped["a remark"].append(line)
             elif summary and self._sums(block, cells, filled):
                 self._skipped["a total or average"].append(line)

@@ -68,8 +68,7 @@ class Column:
         """Of a number or a date."""
         # New data may add a unit, but not one that changes the scale.
         scaled = cells.unit in SCALES and not (cells.unit == "%" and self.high <= 1)
-        own = "" if scaled else cells.unit
-        unit = self.unit or (own if own.isalpha() else spelling.currency(self.name) or own)
+        unit = self.unit or spelling.named_unit(self.name) or ("" if scaled else cells.unit)
         readings = cells.numbers(unit or cells.currency) if self.kind == "number" else cells.dates
         first = readings.lead >= 0
         if (doubtful := readings.doubtful).any():
@@ -212,6 +211,7 @@ def usual_range(values: Values) -> tuple[float, float]:
         low, high, values = ends[3], ends[-4], np.concatenate([ends[:4], ends[-4:]])
         reach = (high - low) * (3 if low > high / 10 else 30)  # amounts and counts have long tails
         far = (values < low - reach) | (values > high + reach)
+        far |= (values < low / 5) & (low > high / 10)
         far |= np.isin(values, (-99, -999, -9999)) & (low >= 0)
         values = values[~far] if high > low else values
     return (float(values.min()), float(values.max())) if len(values) else (0, 0)
@@ -226,9 +226,9 @@ def detect(name: str, cells: Cells, sheet: Sheet) -> Column:
     """What kind of column this is. No label is looked at."""
     if PANDAS_INDEX.fullmatch(name):
         return Column(name, "id")
-    if (cells.plain is not None or _mostly(cells, "number")) and not _are_codes(cells):
+    if (cells.plain is not None or _mostly(name, cells, "number")) and not _are_codes(cells):
         column = Column(name, "number", unit=cells.unit)
-    elif _mostly(cells, "date"):
+    elif _mostly(name, cells, "date"):
         column = Column(name, "date")
     else:
         tally = cells.tally()
@@ -259,18 +259,16 @@ def detect(name: str, cells: Cells, sheet: Sheet) -> Column:
     )
 
 
-def _mostly(cells: Cells, kind: str) -> bool:
+def _mostly(name: str, cells: Cells, kind: str) -> bool:
     """All but a few cells, or but a few words such as `not recorded`, are of this kind."""
 
     def fits(key: str) -> bool:
         if kind == "date":
             return bool(spelling.date(key))
         key = key.lstrip(spelling.ROUGHLY) if len(sample) > 12 else key  # a few are bins
-        return bool(
-            (found := spelling.number(key)) and found.unit in ("", cells.unit or cells.currency)
-        )
+        return bool((found := spelling.number(key)) and found.unit in ("", unit))
 
-    sample = cells.sample
+    sample, unit = cells.sample, cells.unit or spelling.named_unit(name) or cells.currency
     strays = [count for key, count in sample.items() if not fits(key)]
     few_words = len(strays) <= 3 and len(sample) > 12
     if len(sample) <= 12 and max(strays, default=0) > 2:  # as in 0, 1, 2 and 3+

@@ -1,5 +1,6 @@
 """The one way from a table's cells to a model's inputs, for training and prediction alike."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from ..wording import quoted
 from .cells import Sheet
 from .columns import Column, Oddities
 from .names import FEATURES
-from .spelling import bare
+from .spelling import bare, named_unit
 
 Hashes = NDArray[np.uint64]
 
@@ -44,12 +45,17 @@ def encode(columns: Sequence[Column], sheet: Sheet, names: Mapping[str, str]) ->
         found.oddities[column.name] = column.oddities(features[0], new)
         if column.kind == "category":
             continue
-        wanted = f"a {column.kind} in {column.unit}" if column.unit else f"a {column.kind}"
+        unit = column.kind == "number" and (column.unit or named_unit(column.name))
+        wanted = f"a number in {unit}" if unit else f"a {column.kind}"
         if column.is_flag:
             wanted = "yes or no, true or false, 1 or 0"
         for row in np.flatnonzero(new).tolist():
             value = quoted(cells.distinct[0][cells.distinct[1][row]])
             found.errors.setdefault(row, f"{names[column.name]} is {value}, which is not {wanted}")
+    if len(found.oddities) > 2 and math.prod(column.missing for column in used(columns)) < 1e-6:
+        empty = np.logical_and.reduce([oddities.blank for oddities in found.oddities.values()])
+        for row in np.flatnonzero(empty).tolist():
+            found.errors[row] = "every column that the model reads is blank"
     return found
 
 

@@ -69,6 +69,13 @@ def currency(words: str) -> str:
     return found[0] if len(found) == 1 else ""
 
 
+def named_unit(name: str) -> str:
+    """Of a column called Mass (g) or Price €. One that could be a scale does not count."""
+    unit = "".join(re.findall(r"[(\[](.{1,9})[)\]]$", folded(name)))
+    known = (found := number(f"1 {unit}")) and found.unit == unit and unit not in SCALES
+    return currency(name) or (unit if known else "")
+
+
 def number(key: str) -> Number | None:
     """From a folded cell."""
     if key in ("true", "false"):
