@@ -11,7 +11,7 @@ from typing import BinaryIO, NamedTuple
 import pyarrow as pa
 
 from clfq import text
-from clfq.data import layout, roles, rows, samples
+from clfq.data import layout, roles, row_findings, rows, samples
 from clfq.data.manifest import TableFile, TableManifest
 from clfq.data.split import check_held_out
 from clfq.data.tables import PACKED, shards
@@ -241,8 +241,9 @@ class TrainingRows:
         groups = {kind: [c.name for c in columns if c.kind == kind] for kind in names.FEATURES}
         used = [f"As {kind}: {text.some(found, 20)}." for kind, found in groups.items() if found]
         divided = rows.divide(self.labelled, columns, spec.split, spec.seed, None)
-        columns, _, warnings = rows.fitted(self.labelled, columns, divided)
-        notes, counts = rows.notes(self.labelled, columns, divided), divided.counts()
+        columns, matrix = rows.fitted(self.labelled, columns, divided)
+        warnings = row_findings.warnings(self.labelled[0], columns, divided, matrix)
+        notes, counts = row_findings.notes(self.labelled, columns, divided), divided.counts()
         check_held_out(vars(spec), counts, notes)
         return [*used, *self.notes, *notes, *warnings], dict(+Counter(counts))
 

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clfq import BadInput, Reporter, sheets
-from clfq.data import giveaways
+from clfq.data import giveaways, row_findings
 from clfq.data import rows as dataset
 from clfq.data.layout import class_finder
 from clfq.data.tables import FAULT, LINE, grids
@@ -43,11 +43,14 @@ class Read:
         self.classes, self.label = self.data.classes, files[0].parts["label"]
         kinds = self.data.kinds()
         self.rows = dataset.divide(files, kinds, spec.split, spec.seed, None)
-        self.columns, self.features, self.warnings = dataset.fitted(files, kinds, self.rows)
+        self.columns, self.features = dataset.fitted(files, kinds, self.rows)
+        self.warnings = row_findings.warnings(files[0], self.columns, self.rows, self.features)
         self.kinds = {column.name: column.kind for column in kinds}
         train = self.rows.members("train")
         self.train = self.features[train], self.rows.labels[train]
-        self.notes = " ".join([*self.data.notes, *dataset.notes(files, self.columns, self.rows)])
+        self.notes = " ".join(
+            [*self.data.notes, *row_findings.notes(files, self.columns, self.rows)]
+        )
 
     def encode(self, sheet):
         return features.encode(self.columns, sheet, dataset.their_names(self.columns, sheet))

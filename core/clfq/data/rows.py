@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clfq import text
-from clfq.data import giveaways, layout, roles
+from clfq.data import layout, roles
 from clfq.data.deal import OPEN, UNUSED, deal, parted
 from clfq.data.manifest import SPLITS
 from clfq.data.split import Pool
@@ -17,7 +17,7 @@ from clfq.data.tables import FAULT, LINE
 from clfq.errors import BadInput
 from clfq.ml.tables import features, names
 from clfq.ml.tables.cells import Sheet
-from clfq.ml.tables.columns import Column, detect, key_fingerprints, usual_range
+from clfq.ml.tables.columns import Column, detect, key_fingerprints
 from clfq.ml.tables.features import Hashes, mixed
 from clfq.ml.tables.spelling import MISSING
 
@@ -90,59 +90,14 @@ def kinds(file: Labelled, ignored: Sequence[str], categorical: Sequence[str]) ->
         if name not in (LINE, FAULT)
     ]
     if not features.used(columns):
-        raise BadInput(f"{file.name} has no column to learn from. {' '.join(_left_out(columns))}")
+        raise BadInput(f"{file.name} has no column to learn from. {' '.join(left_out(columns))}")
     return columns
 
 
-def _left_out(columns: Sequence[Column]) -> list[str]:
+def left_out(columns: Sequence[Column]) -> list[str]:
     groups = {why: [c.name for c in columns if c.kind == kind] for kind, why in _LEFT_OUT.items()}
     named = {why: text.some(found, 8).removesuffix(".") for why, found in groups.items() if found}
     return [f"Left out {why}: {found}." for why, found in named.items()]
-
-
-def _slips(file: Labelled) -> list[str]:
-    """A label that is all but alone among common ones is likely mistyped."""
-    numbers = np.where(file.usable, file.labels.numbers, -1)
-    sizes = np.bincount(numbers + 1, minlength=2)[1:]
-    rare = np.flatnonzero((sizes > 0) & (sizes <= 2)).tolist()
-    if not 0 < len(rare) <= 5 or sizes.max() < 30:
-        return []
-    places = [
-        f"{text.quoted(file.labels.names[n])} on {text.lines(file.lines[numbers == n].tolist())}"
-        for n in rare
-    ]
-    return [f"Check these labels, each of which is now a class: {'; '.join(places)}."]
-
-
-def _outliers(file: Labelled, columns: Sequence[Column]) -> list[str]:
-    places = []
-    for column in (column for column in columns if column.kind == "number"):
-        values = column.values(cells := file.sheet.cells[column.name], file.sheet)
-        low, high = usual_range(values[present := file.usable & np.isfinite(values)])
-        for row in np.flatnonzero(present & ((values < low) | (values > high))).tolist():
-            places.append(f"{column.name} is {cells[row]} on line {file.lines[row]}")
-    return [f"Check these numbers, far from the rest: {text.some(places, 4)}."] if places else []
-
-
-def notes(files: Sequence[Labelled], columns: Sequence[Column], rows: "Divided") -> list[str]:
-    found, start = [*_outliers(files[0], columns), *_left_out(columns)], 0
-    for file in files:
-        errors = rows.errors[start : (start := start + file.sheet.rows)]
-        for reason, count in Counter(filter(None, errors.tolist())).most_common(4):
-            lines = text.lines(file.lines[errors == reason].tolist())
-            found.append(f"Skipped {text.count(count, 'row')} ({reason}): {lines} of {file.name}.")
-    if strays := [
-        f"{text.some(list(map(text.quoted, c.strays)), 2)} in {c.name}" for c in columns if c.strays
-    ]:
-        found.append(f"Taken as missing, among numbers or dates: {text.some(strays, 5)}.")
-    used = rows.identities[rows.splits != OPEN]
-    if (repeats := len(used) - len(np.unique(used))) and not rows.natural:
-        found.append(
-            f"Rows alike in all the columns used share a split: {text.count(repeats, 'repeat')}."
-        )
-    if unused := int(np.sum(rows.splits == UNUSED)):
-        found.append(f"--split's counts leave {text.count(unused, 'row')} unused.")
-    return found
 
 
 class Earlier(NamedTuple):
@@ -228,8 +183,8 @@ def divide(
 
 def fitted(
     files: Sequence[Labelled], columns: Sequence[Column], rows: Divided
-) -> tuple[list[Column], NDArray[np.float32], list[str]]:
-    """The columns as the training rows show them, every row's features, and any warnings."""
+) -> tuple[list[Column], NDArray[np.float32]]:
+    """The columns as the training rows show them, and every row's features."""
     train, sheet = rows.members("train"), files[0].sheet
     columns = [
         c.fitted(sheet.cells[c.name], sheet, train) if c.kind in names.FEATURES else c
@@ -238,9 +193,7 @@ def fitted(
     matrix = np.concatenate(
         [features.encode(columns, f.sheet, their_names(columns, f.sheet)).features for f in files]
     )
-    sample = train[giveaways.sample(rows.labels[train], rows.groups[train])]
-    leaks = giveaways.notes(columns, matrix[sample], rows.labels[sample], files[0].classes())
-    return columns, matrix, [*leaks, *_slips(files[0])]
+    return columns, matrix
 
 
 def their_names(columns: Sequence[Column], sheet: Sheet) -> dict[str, str]:

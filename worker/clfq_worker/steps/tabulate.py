@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import safetensors.numpy
 
-from clfq.data import rows
+from clfq.data import row_findings, rows
 from clfq.data.findings import coverage
 from clfq.data.manifest import SPLITS, TableManifest
 from clfq.data.split import check_held_out
@@ -47,7 +47,8 @@ def run(context: Context) -> Outcome:
     context.tick()
     divided = rows.divide(labelled, columns, job.spec["split"], job.spec["seed"], _earlier(context))
     context.tick()
-    columns, matrix, warnings = rows.fitted(labelled, columns, divided)
+    columns, matrix = rows.fitted(labelled, columns, divided)
+    warnings = row_findings.warnings(labelled[0], columns, divided, matrix)
 
     manifest = _manifest(labelled, divided)
     facts = {"features": matrix, "lines": manifest["line"].to_numpy()}
@@ -74,7 +75,7 @@ def run(context: Context) -> Outcome:
     notes = [
         *warnings,
         *listing.notes,
-        *rows.notes(labelled, columns, divided),
+        *row_findings.notes(labelled, columns, divided),
         *coverage(classes, sizes, "row"),
     ]
     kept = None if job.needs.get(SPLIT_FROM) == job.needs.get(DATASET) else divided.kept

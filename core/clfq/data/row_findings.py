@@ -1,0 +1,68 @@
+"""What in a table needs its owner's attention, for the terminal and for the reports."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from clfq import text
+from clfq.data import giveaways
+from clfq.data.deal import OPEN, UNUSED
+from clfq.data.rows import Divided, Labelled, left_out
+from clfq.ml.tables.columns import Column, usual_range
+
+
+def warnings(
+    file: Labelled, columns: Sequence[Column], rows: Divided, matrix: NDArray[np.float32]
+) -> list[str]:
+    """What would make the model a wrong one."""
+    train = rows.members("train")
+    sample = train[giveaways.sample(rows.labels[train], rows.groups[train])]
+    leaks = giveaways.notes(columns, matrix[sample], rows.labels[sample], file.classes())
+    return [*leaks, *_slips(file)]
+
+
+def notes(files: Sequence[Labelled], columns: Sequence[Column], rows: Divided) -> list[str]:
+    found, start = [*_outliers(files[0], columns), *left_out(columns)], 0
+    for file in files:
+        errors = rows.errors[start : (start := start + file.sheet.rows)]
+        for reason, count in Counter(filter(None, errors.tolist())).most_common(4):
+            lines = text.lines(file.lines[errors == reason].tolist())
+            found.append(f"Skipped {text.count(count, 'row')} ({reason}): {lines} of {file.name}.")
+    if strays := [
+        f"{text.some(list(map(text.quoted, c.strays)), 2)} in {c.name}" for c in columns if c.strays
+    ]:
+        found.append(f"Taken as missing, among numbers or dates: {text.some(strays, 5)}.")
+    used = rows.identities[rows.splits != OPEN]
+    if (repeats := len(used) - len(np.unique(used))) and not rows.natural:
+        found.append(
+            f"Rows alike in all the columns used share a split: {text.count(repeats, 'repeat')}."
+        )
+    if unused := int(np.sum(rows.splits == UNUSED)):
+        found.append(f"--split's counts leave {text.count(unused, 'row')} unused.")
+    return found
+
+
+def _slips(file: Labelled) -> list[str]:
+    """A label that is all but alone among common ones is likely mistyped."""
+    numbers = np.where(file.usable, file.labels.numbers, -1)
+    sizes = np.bincount(numbers + 1, minlength=2)[1:]
+    rare = np.flatnonzero((sizes > 0) & (sizes <= 2)).tolist()
+    if not 0 < len(rare) <= 5 or sizes.max() < 30:
+        return []
+    places = [
+        f"{text.quoted(file.labels.names[n])} on {text.lines(file.lines[numbers == n].tolist())}"
+        for n in rare
+    ]
+    return [f"Check these labels, each of which is now a class: {'; '.join(places)}."]
+
+
+def _outliers(file: Labelled, columns: Sequence[Column]) -> list[str]:
+    places = []
+    for column in (column for column in columns if column.kind == "number"):
+        values = column.values(cells := file.sheet.cells[column.name], file.sheet)
+        low, high = usual_range(values[present := file.usable & np.isfinite(values)])
+        for row in np.flatnonzero(present & ((values < low) | (values > high))).tolist():
+            places.append(f"{column.name} is {cells[row]} on line {file.lines[row]}")
+    return [f"Check these numbers, far from the rest: {text.some(places, 4)}."] if places else []
