@@ -5,7 +5,7 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Callable
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any, TypeVar
 
 import typer
@@ -29,7 +29,9 @@ def _about_extra(extra: str, given: list[str], options: set[str]) -> str:
     for before, word in pairwise(given):
         if before == "--try" and "=" not in word:
             return f"{said} Join an option to its values, as in --try {word}={extra}"
-        if os.path.exists(name := f"{before} {word}"):  # noqa: PTH110 (Path raises on long text)
+    for start, words in product(range(min(len(given), 30)), range(8, 1, -1)):
+        name = " ".join(given[start : start + words])
+        if given[start + words - 1 :] and os.path.exists(name):  # noqa: PTH110 (Path can raise)
             return f"{said} Put a name that has spaces in quotes: {shlex.quote(name)}"
     for option, first, second in zip(given, given[1:], given[2:], strict=False):
         is_file = re.search(r"[/:]|\.\w", extra)

@@ -478,6 +478,17 @@ def test_a_footnote_beside_a_margin_and_a_row_of_blanks_get_no_prediction(read, 
     assert len(found.features) == 31 and list(found.errors) == [30]
 
 
+def test_na_is_a_region_unless_it_is_how_the_file_writes_a_gap(read):
+    def categories(others, gap):
+        rows = [
+            [*r[:2], [*others, "NA"][n % 3], r[3], r[4] or gap, r[5]] for n, r in enumerate(ROWS)
+        ]
+        return read(as_csv(rows)).columns[2].categories
+
+    assert "na" in categories(["EMEA", "APAC"], "NA") and "na" in categories(["UK", "FR"], "")
+    assert "na" not in categories(["UK", "FR"], "NA")
+
+
 def test_y_is_yes_among_answers_but_not_among_letters(read):
     def classes(labels):
         return read(as_csv([[*r[:5], labels[n % len(labels)]] for n, r in enumerate(ROWS)])).classes

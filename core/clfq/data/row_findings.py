@@ -55,7 +55,7 @@ def _slips(file: Labelled) -> list[str]:
         f"{text.quoted(file.labels.names[n])} on {text.lines(file.lines[numbers == n].tolist())}"
         for n in rare
     ]
-    return [f"Check these labels, each of which is now a class: {'; '.join(places)}."]
+    return [f"Each of these labels is now a class: {'; '.join(places)}. Correct or clear any slip."]
 
 
 def _outliers(file: Labelled, columns: Sequence[Column]) -> list[str]:

@@ -1,5 +1,6 @@
 """The one reader of tables, for rows to classify and for images' labels files alike."""
 
+import difflib
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 from clfq import text
 from clfq.errors import BadInput
 from clfq.ml.tables.names import find
+from clfq.ml.tables.spelling import bare
 from clfq.specs.base import WORKBOOKS
 
 MAX_COLUMNS = 10_000
@@ -38,4 +40,7 @@ def pick(option: str, wanted: str, names: Sequence[str], absent: str) -> str:
         return found
     if wanted.isdecimal() and len(wanted) < 9 and 1 <= int(wanted) <= len(names):
         return names[int(wanted) - 1]
-    raise BadInput(f"{option} {wanted}: {absent}. It has: {text.some(names, 20)}.")
+    forms = {bare(name): name for name in names}
+    close = difflib.get_close_matches(bare(wanted), forms, n=1, cutoff=0.75)
+    hint = f" The closest is {forms[close[0]]}." if close else ""
+    raise BadInput(f"{option} {wanted}: {absent}.{hint} It has: {text.some(names, 20)}.")

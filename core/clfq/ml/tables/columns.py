@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
@@ -21,6 +22,7 @@ PANDAS_INDEX = re.compile(r"__index_level_[0-9]+__")
 _MOST_CATEGORIES = 10_000
 _EXAMPLES = 4
 _RARE = 3  # a category with fewer training rows shares one code with those never seen
+_REGIONS = {"apac", "emea", "eu", "latam"}
 _ID_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|uuid|guid|key|no|nr|num|number)\.?|index|row.?(id|num.*)?|unnamed: 0|#)"
     r"|.*[a-z](Id|ID)|(?i:(customer|user|client|patient|passenger|order|record|sample|case)id)"
@@ -115,10 +117,8 @@ class Column:
     def fitted(self, cells: Cells, sheet: Sheet, rows: Index) -> Self:
         if self.kind == "category":
             tally = cells.tally(rows)
-            # Beside blanks, or each other, NA is more likely a place, and None an answer.
-            words = {key for key in MISSING if key.isalpha() and tally[key] >= 5}
-            words = words if tally[""] or len(words) > 1 else set()
-            known = sorted(tally.keys() - (MISSING - words), key=lambda key: (-tally[key], key))
+            gaps = MISSING - _meant(tally, sheet)
+            known = sorted(tally.keys() - gaps, key=lambda key: (-tally[key], key))
             missing = 1 - sum(tally[key] for key in known) / len(rows)
             known = known[:_MOST_CATEGORIES]
             common = sum(tally[key] >= min(_RARE, len(rows) // 50) for key in known)
@@ -202,6 +202,15 @@ class Column:
 
 def columns_of(stored: Iterable[Mapping[str, Any]]) -> list[Column]:
     return [Column(**column) for column in stored]
+
+
+def _meant(tally: Counter[str], sheet: Sheet) -> set[str]:
+    """Where gaps are written otherwise, NA is more likely a place, and None an answer."""
+    words = {key for key in MISSING if key.isalpha() and tally[key] >= 5}
+    if tally[""] or len(words) > 1:
+        return words
+    words &= {"na", "none"}
+    return words if words and (tally.keys() & _REGIONS or sheet.has_blanks) else set()
 
 
 def usual_range(values: Values) -> tuple[float, float]:
