@@ -489,6 +489,17 @@ def test_na_is_a_region_unless_it_is_how_the_file_writes_a_gap(read):
     assert "na" not in categories(["UK", "FR"], "NA")
 
 
+def test_an_initial_beside_its_word_is_pointed_out(read):
+    rows = [[*row[:5], ["M", "m", "male", "F", "other"][n % 5]] for n, row in enumerate(ROWS)]
+    assert "separate classes: M, m, male. " in read(as_csv(rows)).warnings[0]
+
+
+def test_a_value_that_training_could_not_read_is_still_an_error(read):
+    rows = [[*row[:3], cell, *row[4:]] for row, cell in zip(ROWS, ["4.2 kg", "lost"], strict=False)]
+    content = as_csv([*rows, *ROWS[2:]])
+    assert list(read(content).predicting(content).errors) == [0]
+
+
 def test_y_is_yes_among_answers_but_not_among_letters(read):
     def classes(labels):
         return read(as_csv([[*r[:5], labels[n % len(labels)]] for n, r in enumerate(ROWS)])).classes

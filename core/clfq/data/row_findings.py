@@ -1,6 +1,6 @@
 """What in a table needs its owner's attention, for the terminal and for the reports."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,7 +20,7 @@ def warnings(
     train = rows.members("train")
     sample = train[giveaways.sample(rows.labels[train], rows.groups[train])]
     leaks = giveaways.notes(columns, matrix[sample], rows.labels[sample], file.classes())
-    return [*leaks, *_slips(file)]
+    return [*leaks, *_slips(file), *_initials(file.classes())]
 
 
 def notes(files: Sequence[Labelled], columns: Sequence[Column], rows: Divided) -> list[str]:
@@ -56,6 +56,20 @@ def _slips(file: Labelled) -> list[str]:
         for n in rare
     ]
     return [f"Each of these labels is now a class: {'; '.join(places)}. Correct or clear any slip."]
+
+
+def _initials(classes: Sequence[str]) -> list[str]:
+    """M may be m or male, but among letters it is not, so the user must say."""
+    alike = defaultdict(list)
+    for name in classes:
+        if name.isalpha() and len(name) != 2:  # blood groups A and AB are two
+            alike[name[0].casefold()].append(name)
+    found = [
+        ", ".join(names) for names in alike.values() if names[1:] and min(map(len, names)) == 1
+    ]
+    advice = "If they mean the same, spell them alike in the file."
+    few = found and len(classes) <= 12
+    return [f"These labels are separate classes: {'; '.join(found)}. {advice}"] if few else []
 
 
 def _outliers(file: Labelled, columns: Sequence[Column]) -> list[str]:

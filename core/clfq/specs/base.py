@@ -147,7 +147,8 @@ class Spec(BaseModel):
         """Refuse what cannot work on images, or on rows."""
         if unfit := self.given(FOR_IMAGES if noun == "row" else FOR_ROWS):
             kinds = ("images", "is a table") if noun == "row" else ("tables", "holds images")
-            raise BadInput(f"{unfit[0]} is for {kinds[0]}, but {self.data} {kinds[1]}.")
+            hint = " To leave out a folder, move it elsewhere." * (unfit[0] == "--ignore")
+            raise BadInput(f"{unfit[0]} is for {kinds[0]}, but {self.data} {kinds[1]}.{hint}")
 
     @classmethod
     def _explain(cls, error: Any) -> str:

@@ -256,16 +256,17 @@ class Workbook(Grid):
         except CalamineError as error:
             raise UnreadableTable(f"{name} cannot be read as a workbook: {error}.") from None
         filled = [title for title, sheet in sheets.items() if sheet.height > 1 and sheet.width > 1]
-        lacking = ""
+        why = ""
         if len(filled) > 1 and needed:
             tops = {t: chain.from_iterable(sheets[t].to_python(nrows=30)) for t in filled}
             has = {t: needed.intersection(map(bare, map(str, cells))) for t, cells in tops.items()}
-            if len(needed) == 1 and not any(has.values()):
-                lacking = f" None of them has a column {min(needed)}."
+            if len(needed) == 1:
+                how_many = "More than one" if any(has.values()) else "None"
+                why = f" {how_many} has a column {min(needed)}."
             filled = [title for title in filled if 2 * len(has[title]) >= len(needed)] or filled
         if len(filled) > 1:
             raise BadInput(
-                f"{name} has several sheets of data.{lacking} Choose one, as FILE#SHEET or with "
+                f"{name} has several sheets of data.{why} Choose one, as FILE#SHEET or with "
                 f"--sheet: {text.some(filled, 12)}."
             )
         title = max(filled or titles, key=lambda title: sheets[title].height)

@@ -98,8 +98,8 @@ class Column:
         hundreds = np.any(np.abs(readings.first[readings.first == readings.second]) >= 100)
         if sheet.semicolons if "," in example else hundreds and self.high == self.low:
             raise BadInput(
-                f"In column {self.name}, {example} could have decimals or thousands. Say which "
-                "mark the decimals have: --decimal point, or --decimal comma."
+                f"In column {self.name}, {example} could have decimals or thousands. Submit again "
+                "with the mark that decimals have: --decimal point, or --decimal comma."
             )
         return True
 
@@ -111,7 +111,7 @@ class Column:
                 return known
         raise BadInput(
             f"In column {self.name}, {example} could have the day or the month first. "
-            "Say which: --dates day-first, or --dates month-first."
+            "Submit again with --dates day-first, or --dates month-first."
         )
 
     def fitted(self, cells: Cells, sheet: Sheet, rows: Index) -> Self:
@@ -150,7 +150,9 @@ class Column:
         values = self.values(cells, sheet)
         if (strange := np.isinf(values)).any():
             values = np.where(strange, np.nan, values)
-            strange &= np.array([key not in self.strays for key in cells.keys])[cells.distinct[1]]
+            # A word that training had means none. 4.2 kg is a value, and must not pass as none.
+            gaps = {stray for stray in self.strays if not any(map(str.isdigit, stray))}
+            strange &= np.array([key not in gaps for key in cells.keys])[cells.distinct[1]]
         if self.kind == "number":
             return [values.clip(-1e30, 1e30)], strange
         days = np.floor(values / 86400)
