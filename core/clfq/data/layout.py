@@ -144,7 +144,11 @@ def check_classes(classes: Collection[str]) -> None:
 
 def check_overlap(name: str, labels: Collection[str], classes: Collection[str]) -> None:
     if not labels:
-        raise BadInput(f"No labels were found in {name}, such as {text.some(classes, 8)}.")
+        raise BadInput(
+            f"No labels were found in {name}, so it can be predicted but not scored. Images need "
+            "a folder for each class, a labels file or --label-pattern. "
+            f"The classes are: {text.some(classes, 8)}."
+        )
     if not any(map(class_finder(classes), labels)):
         theirs, ours = (text.some([f'"{n}"' for n in names], 8) for names in (labels, classes))
         raise BadInput(

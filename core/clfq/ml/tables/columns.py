@@ -64,6 +64,7 @@ class Column:
         if self.kind == "number":
             return f"{self.low:.7g} to {self.high:.7g} {self.unit.replace('%', '')}".strip()
         shown = [cut(example, 24) for example in self.examples or self.categories[:_EXAMPLES]]
+        shown = [f'"{example}"' if "," in example else example for example in shown]
         return some(shown, _EXAMPLES, len(self.categories))
 
     def values(self, cells: Cells, sheet: Sheet) -> Values:
