@@ -417,7 +417,7 @@ def test_columns_in_another_unit_or_left_blank_are_noticed(read):
     rows = [[*row[:2], "N/A", round(100 * row[3]), None, row[5]] for row in ROWS]
     notes, warnings = model.told(as_csv([*rows, [*rows[0][:2], "Rio", 1, 1, 1]]))
     city, balance, visits, rare = notes
-    assert "city in 1 row" in rare
+    assert 'city is "Rio"' in rare
     assert "If the unit differs" in balance and "is blank" in city and "is blank" in visits
     assert "counts as blank" in warnings[0] and 'city is "Rio"' in warnings[-1]
 
@@ -430,7 +430,7 @@ def test_slips_among_numbers_are_named_and_stay_out_of_the_range(read):
         model = read(as_csv(rows), seed=seed)
         assert "balance is -999 on line 2, balance is 41200 on line 3, " in model.notes
         assert "balance is 3.75 on line 7." in model.notes
-        assert '"lost" in balance' in model.notes
+        assert 'balance is "lost" on line 6' in model.notes
         found = model.predicting(as_csv(rows[:5]))
         assert not found.errors and unseen_rows(found)["balance"] == [0, 1]
         assert found.features[2:4, 0].tolist() == [3800, 5000]
@@ -530,6 +530,18 @@ def test_yes_and_no_may_be_spelt_another_way_at_prediction(read, trained, asked)
 
     model = read(spelt(trained))
     np.testing.assert_array_equal(model.predicting(spelt(asked)).features, model.features)
+
+
+def test_yes_and_no_are_two_categories_however_they_are_spelt(read):
+    words = ["No", "Yes", "No", "Y", "n", "TRUE"]
+    messy = read(respelt("visits", lambda n: words[n % 6] if n else ""))
+    clean = read(respelt("visits", lambda n: words[n % 2] if n else ""))
+    assert len(np.unique(messy.features[:, -1])) == len(np.unique(clean.features[:, -1])) == 3
+
+
+def test_an_initial_among_categories_is_pointed_out_too(read):
+    model = read(respelt("visits", lambda n: ["male", "Female", "M"][(n or 0) % 3]))
+    assert "In visits, these are separate categories: male, M." in model.notes
 
 
 def test_a_category_named_average_is_not_a_footer(read):

@@ -9,7 +9,7 @@ from functools import cache
 from clfq import text
 from clfq.data.manifest import Sample
 from clfq.errors import BadInput
-from clfq.ml.tables.spelling import FLAGS
+from clfq.ml.tables.spelling import yes_and_no
 
 MAX_CLASSES = 10_000
 
@@ -92,19 +92,12 @@ def _class_key(label: str) -> str:
     return whole[1] if whole else label.casefold() if len(label) > 1 else label
 
 
-def yes_and_no(labels: Sequence[str]) -> dict[int, str]:
-    """The first word for no and the first for yes, if a few labels have both."""
-    found = {FLAGS[key]: label for label in reversed(labels) if (key := label.lower()) in FLAGS}
-    return found if len(found) == 2 and len(set(map(str.lower, labels))) <= 9 else {}
-
-
 def class_finder(classes: Collection[str]) -> Callable[[str], str | None]:
     """Finds the class that a label from other data means."""
     known = {
         form(name): name for form in (str.casefold, _class_key, str) for name in sorted(classes)
     }
-    if answers := yes_and_no(list(classes)):
-        known = {word: answers[flag] for word, flag in FLAGS.items()} | known
+    known = yes_and_no(list(classes)) | known
     return lambda label: next(
         filter(None, map(known.get, (label, _class_key(label), label.casefold()))), None
     )
@@ -171,6 +164,26 @@ def matched(
         return sample._replace(error=f"{owner} has no class {sample.label}")
 
     return list(map(one, samples))
+
+
+def outside(paths: Sequence[str], folders: Sequence[str]) -> list[str]:
+    """The paths in none of the folders, which --ignore gives by name or by their path in DATA."""
+
+    def key(folder: str) -> str:
+        return f"/{unicodedata.normalize('NFC', folder).casefold().removeprefix('./').strip('/')}/"
+
+    parents = {parent: key(parent) for parent in {path.rpartition("/")[0] for path in paths}}
+    gone: set[str] = set()
+    for given in folders:
+        for name in [given] if key(given) in "".join(parents.values()) else given.split(","):
+            if not (inside := {p for p, own in parents.items() if p and key(name.strip()) in own}):
+                known = sorted(filter(None, parents), key=text.natural)
+                others = f" It has: {text.some(known, 10)}." if known else ""
+                raise BadInput(f"--ignore {name}: DATA has no such folder of images.{others}")
+            gone |= inside
+    if len(gone) == len(parents):
+        raise BadInput("--ignore leaves no images.")
+    return [path for path in paths if path.rpartition("/")[0] not in gone]
 
 
 def _parts(paths: Sequence[str]) -> dict[str, Parts]:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clfq import text
-from clfq.data.layout import one_spelling, split_named, yes_and_no
+from clfq.data.layout import one_spelling, split_named
 from clfq.data.manifest import SPLITS
 from clfq.data.tables import LINE
 from clfq.data.tables.heading import LABEL_NAME
@@ -49,10 +49,8 @@ def labels(cells: Cells) -> Labels:
     for value, count in zip(values, np.bincount(index).tolist(), strict=True):
         counts[value] += count
     spelt = one_spelling(counts)
-    if answers := yes_and_no(sorted(counts, key=lambda label: (-counts[label], label))):
-        spelt |= {
-            v: answers[spelling.FLAGS[v.lower()]] for v in counts if v.lower() in spelling.FLAGS
-        }
+    answers = spelling.yes_and_no(sorted(counts, key=lambda label: (-counts[label], label)))
+    spelt |= {label: answers[label.lower()] for label in counts if label.lower() in answers}
     names = sorted(set(spelt.values()) - {""}, key=text.natural)
     numbers = {name: number for number, name in enumerate(names)}
     forms = Counter(spelt[value] for value, _ in set(zip(values, written, strict=True)))

@@ -12,6 +12,8 @@ from clfq.data.deal import OPEN, UNUSED
 from clfq.data.rows import Divided, Labelled, left_out
 from clfq.ml.tables.columns import Column, usual_range
 
+_RESPELL = "If they mean the same, spell them alike in the file."
+
 
 def warnings(
     file: Labelled, columns: Sequence[Column], rows: Divided, matrix: NDArray[np.float32]
@@ -20,7 +22,9 @@ def warnings(
     train = rows.members("train")
     sample = train[giveaways.sample(rows.labels[train], rows.groups[train])]
     leaks = giveaways.notes(columns, matrix[sample], rows.labels[sample], file.classes())
-    return [*leaks, *_slips(file), *_initials(file.classes())]
+    alike = _initials(file.classes())
+    labels = [f"These labels are separate classes: {alike}. {_RESPELL}"] if alike else []
+    return [*leaks, *_slips(file), *labels]
 
 
 def notes(files: Sequence[Labelled], columns: Sequence[Column], rows: Divided) -> list[str]:
@@ -30,10 +34,7 @@ def notes(files: Sequence[Labelled], columns: Sequence[Column], rows: Divided) -
         for reason, count in Counter(filter(None, errors.tolist())).most_common(4):
             lines = text.lines(file.lines[errors == reason].tolist())
             found.append(f"Skipped {text.count(count, 'row')} ({reason}): {lines} of {file.name}.")
-    if strays := [
-        f"{text.some(list(map(text.quoted, c.strays)), 2)} in {c.name}" for c in columns if c.strays
-    ]:
-        found.append(f"Taken as missing, among numbers or dates: {text.some(strays, 5)}.")
+    found += [*_strays(files[0], columns), *_spellings(files[0], columns)]
     used = rows.identities[rows.splits != OPEN]
     if (repeats := len(used) - len(np.unique(used))) and not rows.natural:
         found.append(
@@ -58,18 +59,37 @@ def _slips(file: Labelled) -> list[str]:
     return [f"Each of these labels is now a class: {'; '.join(places)}. Correct or clear any slip."]
 
 
-def _initials(classes: Sequence[str]) -> list[str]:
+def _strays(file: Labelled, columns: Sequence[Column]) -> list[str]:
+    places = []
+    for column in (column for column in columns if column.strays):
+        values = column.values(cells := file.sheet.cells[column.name], file.sheet)
+        if len(rows := np.flatnonzero(file.usable & np.isinf(values))):
+            which = f"in {len(rows):,} rows, such as" if rows[1:].size else "is"
+            first = f"{text.quoted(cells[rows[0]])} on line {file.lines[rows[0]]}"
+            places.append(f"{column.name} {which} {first}")
+    said = f"No number or date, so taken as missing: {text.some(places, 5, mark='; ')}."
+    return [said] if places else []
+
+
+def _spellings(file: Labelled, columns: Sequence[Column]) -> list[str]:
+    found = []
+    for column in (column for column in columns if column.is_closed):
+        written = [file.sheet.cells[column.name].written(key) for key in column.categories]
+        if alike := _initials(written):
+            found.append(f"In {column.name}, these are separate categories: {alike}. {_RESPELL}")
+    return found[:3]
+
+
+def _initials(words: Sequence[str]) -> str:
     """M may be m or male, but among letters it is not, so the user must say."""
     alike = defaultdict(list)
-    for name in classes:
+    for name in words:
         if name.isalpha() and len(name) != 2:  # blood groups A and AB are two
             alike[name[0].casefold()].append(name)
     found = [
         ", ".join(names) for names in alike.values() if names[1:] and min(map(len, names)) == 1
     ]
-    advice = "If they mean the same, spell them alike in the file."
-    few = found and len(classes) <= 12
-    return [f"These labels are separate classes: {'; '.join(found)}. {advice}"] if few else []
+    return "; ".join(found) if len(words) <= 12 else ""
 
 
 def _outliers(file: Labelled, columns: Sequence[Column]) -> list[str]:

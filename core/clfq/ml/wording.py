@@ -8,11 +8,11 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{plural}"
 
 
-def some(names: Collection[str], limit: int = 3, total: int | None = None) -> str:
+def some(names: Collection[str], limit: int = 3, total: int | None = None, mark: str = ", ") -> str:
     """The first few names, and how many follow. They may be only the first of a `total`."""
     shown = list(names)[:limit]
     more = (total or len(names)) - len(shown)
-    return f"{', '.join(shown)} and {more:,} more" if more else ", ".join(shown)
+    return mark.join(shown) + f" and {more:,} more" * bool(more)
 
 
 def cut(words: str, most: int) -> str:

@@ -31,7 +31,7 @@ def run(context: Context) -> Outcome:
     lines = table[LINE].to_numpy()
     unread = [f"line {lines[row]} ({error})" for row, error in enumerate(errors) if error][:3]
     output: dict[str, Any] = {
-        "unseen": unseen.tally(found.oddities, sheet, matched),
+        "unseen": unseen.tally(found.oddities, sheet, matched, lines),
         "unread": unread,
     }
 

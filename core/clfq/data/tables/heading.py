@@ -13,7 +13,8 @@ from clfq.ml.tables import spelling
 from clfq.ml.tables.names import FEATURES, unnamed
 
 LABEL_NAME = re.compile(
-    r"(label|class|target|y|species|breed|diagnosis|outcome|churn|survived)(e?[sd])?([ _-]?name)?",
+    r"(label|class|target|y|species|breed|diagnosis|outcome|churn|survived)"
+    r"(e?[sd])?([ _-]?name)?\??",
     re.IGNORECASE,
 )
 _FILE = re.compile(r"\.[a-z][a-z0-9]{1,3}$")

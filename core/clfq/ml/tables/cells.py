@@ -94,6 +94,10 @@ class Cells:
         """Each distinct value as a category."""
         return list(map(spelling.category, self.distinct[0]))
 
+    def written(self, key: str) -> str:
+        """A category as its first cell has it."""
+        return self.distinct[0][self.keys.index(key)].strip()
+
     def tally(self, rows: NDArray[np.int64] | slice = slice(None)) -> Counter[str]:
         tally: Counter[str] = Counter()
         counts = np.bincount(self.distinct[1][rows], minlength=len(self.keys))

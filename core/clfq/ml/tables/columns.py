@@ -67,12 +67,22 @@ class Column:
         shown = [f'"{example}"' if "," in example else example for example in shown]
         return some(shown, _EXAMPLES, len(self.categories))
 
+    def unit_in(self, cells: Cells) -> str:
+        """Training's, or the header's. New data may add one, unless that changes the scale."""
+        scaled = cells.unit in SCALES and not (cells.unit == "%" and self.high <= 1)
+        added = "" if scaled else cells.unit
+        return self.unit or spelling.named_unit(self.name) or added or cells.currency
+
+    def wanted(self, cells: Cells) -> str:
+        """What a cell of a number or a date must be, in words."""
+        if self.is_flag:
+            return "yes or no, true or false, 1 or 0"
+        unit = self.kind == "number" and self.unit_in(cells)
+        return f"a number in {unit}" if unit else f"a {self.kind}"
+
     def values(self, cells: Cells, sheet: Sheet) -> Values:
         """Of a number or a date."""
-        # New data may add a unit, but not one that changes the scale.
-        scaled = cells.unit in SCALES and not (cells.unit == "%" and self.high <= 1)
-        unit = self.unit or spelling.named_unit(self.name) or ("" if scaled else cells.unit)
-        readings = cells.numbers(unit or cells.currency) if self.kind == "number" else cells.dates
+        readings = cells.numbers(self.unit_in(cells)) if self.kind == "number" else cells.dates
         first = readings.lead >= 0
         if (doubtful := readings.doubtful).any():
             settle = self._uses_point if self.kind == "number" else self._day_first
@@ -117,15 +127,13 @@ class Column:
 
     def fitted(self, cells: Cells, sheet: Sheet, rows: Index) -> Self:
         if self.kind == "category":
-            tally = cells.tally(rows)
+            tally = _one_yes_and_no(cells.tally(rows))
             gaps = MISSING - _meant(tally, sheet)
             known = sorted(tally.keys() - gaps, key=lambda key: (-tally[key], key))
             missing = 1 - sum(tally[key] for key in known) / len(rows)
             known = known[:_MOST_CATEGORIES]
             common = sum(tally[key] >= min(_RARE, len(rows) // 50) for key in known)
-            examples = [
-                cells.distinct[0][cells.keys.index(key)].strip() for key in known[:_EXAMPLES]
-            ]
+            examples = [cells.written(key) for key in known[:_EXAMPLES]]
             return replace(
                 self, missing=missing, categories=known, common=common, examples=examples
             )
@@ -161,12 +169,11 @@ class Column:
         return parts[: len(self.levels)], strange
 
     def _codes(self) -> dict[str, int]:
-        """A column that had one word for yes and one for no also takes the others."""
+        """A column that had a word for yes and one for no also takes the others."""
         codes = {key: code for code, key in enumerate(self.categories, 1)}
-        had = sorted((FLAGS[key], codes[key]) for key in codes if key in FLAGS)
-        if [value for value, _ in had] == [0, 1] and len(codes) <= 3:
-            codes = {k: had[value][1] for k, value in (FLAGS | {"0": 0, "1": 1}).items()} | codes
-        return dict.fromkeys(MISSING, 0) | codes
+        if same := spelling.yes_and_no(self.categories):
+            same |= {"0": same["no"], "1": same["yes"]}
+        return dict.fromkeys(MISSING, 0) | {k: codes[word] for k, word in same.items()} | codes
 
     def oddities(self, values: Values, new: NDArray[np.bool_]) -> Oddities:
         """From what `features` gave."""
@@ -207,6 +214,14 @@ def columns_of(stored: Iterable[Mapping[str, Any]]) -> list[Column]:
     return [Column(**column) for column in stored]
 
 
+def _one_yes_and_no(tally: Counter[str]) -> Counter[str]:
+    same = spelling.yes_and_no(sorted(tally.keys() - MISSING, key=lambda key: (-tally[key], key)))
+    merged: Counter[str] = Counter()
+    for key, count in tally.items():
+        merged[same.get(key, key)] += count
+    return merged
+
+
 def _meant(tally: Counter[str], sheet: Sheet) -> set[str]:
     """Where gaps are written otherwise, NA is more likely a place, and None an answer."""
     words = {key for key in MISSING if key.isalpha() and tally[key] >= 5}
@@ -238,10 +253,11 @@ def detect(name: str, cells: Cells, sheet: Sheet) -> Column:
     """What kind of column this is. No label is looked at."""
     if PANDAS_INDEX.fullmatch(name):
         return Column(name, "id")
-    if (cells.plain is not None or _mostly(name, cells, "number")) and not _are_codes(cells):
-        column = Column(name, "number", unit=cells.unit)
-    elif _mostly(name, cells, "date"):
-        column = Column(name, "date")
+    number, date = Column(name, "number", unit=cells.unit), Column(name, "date")
+    if (cells.plain is not None or _mostly(number, cells)) and not _are_codes(cells):
+        column = number
+    elif _mostly(date, cells):
+        column = date
     else:
         tally = cells.tally()
         known = tally.keys() - MISSING
@@ -271,16 +287,16 @@ def detect(name: str, cells: Cells, sheet: Sheet) -> Column:
     )
 
 
-def _mostly(name: str, cells: Cells, kind: str) -> bool:
-    """All but a few cells, or but a few words such as `not recorded`, are of this kind."""
+def _mostly(column: Column, cells: Cells) -> bool:
+    """All but a few cells, or but a few words such as `not recorded`, are of its kind."""
 
     def fits(key: str) -> bool:
-        if kind == "date":
+        if column.kind == "date":
             return bool(spelling.date(key))
         key = key.lstrip(spelling.ROUGHLY) if len(sample) > 12 else key  # a few are bins
         return bool((found := spelling.number(key)) and found.unit in ("", unit))
 
-    sample, unit = cells.sample, cells.unit or spelling.named_unit(name) or cells.currency
+    sample, unit = cells.sample, column.unit_in(cells)
     strays = [count for key, count in sample.items() if not fits(key)]
     few_words = len(strays) <= 3 and len(sample) > 12
     if len(sample) <= 12 and max(strays, default=0) > 2:  # as in 0, 1, 2 and 3+

@@ -11,7 +11,7 @@ from ..wording import quoted
 from .cells import Sheet
 from .columns import Column, Oddities
 from .names import FEATURES
-from .spelling import bare, named_unit
+from .spelling import bare
 
 Hashes = NDArray[np.uint64]
 
@@ -45,12 +45,8 @@ def encode(columns: Sequence[Column], sheet: Sheet, names: Mapping[str, str]) ->
         found.oddities[column.name] = column.oddities(features[0], new)
         if column.kind == "category":
             continue
-        unit = column.kind == "number" and (column.unit or named_unit(column.name))
-        wanted = f"a number in {unit}" if unit else f"a {column.kind}"
-        if column.is_flag:
-            wanted = "yes or no, true or false, 1 or 0"
         for row in np.flatnonzero(new).tolist():
-            value = quoted(cells.distinct[0][cells.distinct[1][row]])
+            value, wanted = quoted(cells.distinct[0][cells.distinct[1][row]]), column.wanted(cells)
             found.errors.setdefault(row, f"{names[column.name]} is {value}, which is not {wanted}")
     if len(found.oddities) > 2 and math.prod(column.missing for column in used(columns)) < 1e-6:
         empty = np.logical_and.reduce([oddities.blank for oddities in found.oddities.values()])

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -56,6 +57,13 @@ def category(cell: str) -> str:
     key = folded(cell)
     whole = re.fullmatch(r"0*([0-9]+)([.,]0)?", key) if key[:1].isdigit() else None
     return whole[1] if whole else key
+
+
+def yes_and_no(words: Sequence[str]) -> dict[str, str]:
+    """If a few words include a yes and a no: for each way to say either, the first of them."""
+    first = {FLAGS[key]: word for word in reversed(words) if (key := word.lower()) in FLAGS}
+    few = len(first) == 2 and len(set(map(str.lower, words))) <= 9
+    return {key: first[flag] for key, flag in FLAGS.items()} if few else {}
 
 
 def bare(name: str) -> str:

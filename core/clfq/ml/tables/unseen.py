@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..wording import count, cut, quoted, some
+from ..wording import count, quoted, some
 from .cells import Sheet
 from .columns import Column, Oddities
 
@@ -15,15 +15,21 @@ Marks = Mapping[str, Oddities]  # by column
 
 class Unseen(NamedTuple):
     rows: int
-    example: str
+    example: str  # in quotes, and with its line if there is a file
     blanks: int
 
 
-def tally(marks: Marks, sheet: Sheet, names: Mapping[str, str]) -> dict[str, Unseen]:
+def tally(
+    marks: Marks, sheet: Sheet, names: Mapping[str, str], lines: NDArray[np.int64] | None = None
+) -> dict[str, Unseen]:
+    def example(name: str, row: int) -> str:
+        place = "" if lines is None else f" on line {lines[row]}"
+        return quoted(sheet.cells[names[name]][row]) + place
+
     return {
         name: Unseen(
             int(unseen.sum()),
-            sheet.cells[names[name]][int(unseen.argmax())] if unseen.any() else "",
+            example(name, int(unseen.argmax())) if unseen.any() else "",
             int(blank.sum()),
         )
         for name, (unseen, blank) in marks.items()
@@ -33,7 +39,9 @@ def tally(marks: Marks, sheet: Sheet, names: Mapping[str, str]) -> dict[str, Uns
 
 def notes(columns: Sequence[Column], found: Mapping[str, Unseen], rows: int) -> list[str]:
     """A column that is new in most rows was likelier written otherwise than it has changed."""
-    said, rare, far = [], [], []
+    said = []
+    rare: list[str] = []
+    far: list[str] = []
     for column in (column for column in columns if column.name in found):
         number, example, blanks = found[column.name]
         check = f"Check column {column.name}: in {max(number, blanks):,} of {count(rows, 'row')} it"
@@ -43,17 +51,16 @@ def notes(columns: Sequence[Column], found: Mapping[str, Unseen], rows: int) -> 
         if 2 * number > rows and column.is_closed:
             cause = "spelling" if column.kind == "category" else "unit"
             said.append(
-                f"{check} has values such as {quoted(example)}, but training had {column.listed()}."
+                f"{check} has values such as {example}, but training had {column.listed()}."
                 f" If the {cause} differs, these predictions are wrong."
             )
-        elif number and column.kind == "category":
-            rare.append(f"{column.name} in {count(number, 'row')}")
         elif number:
-            far.append(f"{column.name} in {count(number, 'row')} (such as {cut(example, 24)})")
+            which = f"in {number:,} rows, such as" if number > 1 else "is"
+            (rare if column.kind == "category" else far).append(f"{column.name} {which} {example}")
     if far:
-        said.append(f"Numbers far outside training's range: {some(far)}.")
+        said.append(f"Far outside training's range: {some(far, mark='; ')}.")
     if rare:
-        said.append(f"Categories that training never had were taken as rare ones: {some(rare, 5)}.")
+        said.append(f"New to the model, so taken as rare: {some(rare, mark='; ')}.")
     return said
 
 
