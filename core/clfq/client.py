@@ -386,18 +386,18 @@ class Client:
 
         With `sign_in`, the link also lets a browser in, so keep it private.
         """
-        from clfq.tracking.signin import browser_token
+        from clfq.tracking.signin import browser_token, page
 
         if sign_in:
             self.cluster.mlflow.check()
         jobs = self.jobs(20) if job is None else [self.status(job)]
-        page = "/experiments"
-        if tracked := [found for found in jobs if found.run_id]:
-            run = "" if job is None else f"/{tracked[-1].run_id}"
-            page += f"/{tracked[-1].experiment_id}/runs{run}"
-        gated = sign_in and self.cluster.info.gated
-        query = f"?token={browser_token(self.cluster.secret)}" if gated else ""
-        return f"{self.cluster.mlflow.url}/{query}#{page}?workflowType=machine_learning"
+        tracked = [(found.experiment_id, found.run_id) for found in jobs if found.run_id]
+        experiment, run = tracked[-1] if tracked else (None, None)
+        url, gated = self.cluster.mlflow.url, self.cluster.info.gated
+        if gated and run and job is not None and not sign_in:
+            return f"{url}/run/{experiment}/{run}"
+        query = f"?token={browser_token(self.cluster.secret)}" if gated and sign_in else ""
+        return f"{url}/{query}{page(experiment, None if job is None else run)}"
 
     @reaching()
     def gc(self, older_than: str | float = "30d", *, dry_run: bool = False) -> "Collected":

@@ -81,6 +81,10 @@ def test_the_ui_link_signs_a_browser_in_and_is_no_use_elsewhere(local, trained):
     browser = requests.Session()
     assert browser.get(link).ok
     assert "MLflow" in browser.get(cluster.mlflow.url).text
+    short = local.client.link(trained)
+    assert len(f"  MLflow    {short}") <= 80
+    assert browser.get(short).url == f"{cluster.mlflow.url}/#{link.partition('#')[2]}"
+    assert requests.get(short).status_code == 401
 
     search = f"{cluster.mlflow.url}/ajax-api/2.0/mlflow/experiments/search"
     for origin, status in [(cluster.mlflow.url, 200), ("http://127.0.0.1:1", 401)]:

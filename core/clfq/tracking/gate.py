@@ -9,11 +9,11 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from starlette.requests import HTTPConnection
-from starlette.responses import HTMLResponse, PlainTextResponse, Response
+from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from clfq.files import flush
-from clfq.tracking.signin import browser_token
+from clfq.tracking.signin import SHORT_LINK, browser_token, page
 
 _UPLOADS = "/api/2.0/mlflow-artifacts/artifacts/"
 # MLflow's assistant runs shell commands on this machine, which a browser's token must not allow.
@@ -60,6 +60,8 @@ class Gate:
         elif _same(request.query_params.get("token"), self._token):
             response = HTMLResponse(_SIGNED_IN)
             response.set_cookie(self._cookie, self._token, max_age=30 * 86400, httponly=True)
+        elif short := SHORT_LINK.fullmatch(scope["path"]):
+            response = RedirectResponse(f"../../{page(*short.groups())}")
         elif self._has_secret(request) or self._signed_in(request):
             # MLflow would refuse its own pages' requests when it is reached by a host name.
             headers = [header for header in scope["headers"] if header[0] != b"origin"]
