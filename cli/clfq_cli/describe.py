@@ -159,9 +159,11 @@ def _results(job: Job) -> list[tuple[str, str]]:
         if "predicted" in result
         else [("Classes", text.some(result["classes"], 10))]
     )
+    warnings = result.get("warnings", [])  # they and the scores come last, to stay on the screen
+    facts += [("Note", note) for note in result.get("notes", []) if note not in warnings]
     facts += _scores(result)
     if options := result.get("best_options"):  # with its leaderboard, it must fit a screen
-        facts = [fact for fact in facts if fact[0] in ("Val", "Test", "Baseline")]
+        facts = [fact for fact in facts if fact[0] in ("Note", "Val", "Test", "Baseline")]
         by = {"loss": "log loss"}.get(job.spec["metric"], job.spec["metric"])
         best = " ".join(f"{name}={value}" for name, value in options.items())
         for name, row in _weakest_first(result)[:1]:
@@ -174,8 +176,6 @@ def _results(job: Job) -> list[tuple[str, str]]:
         facts += [("Model", result["model"] + kept), ("", uri)]
     elif "model" in result:
         facts.append(("Model", result["model"]))
-    warnings = result.get("warnings", [])  # last, so that they stay on the screen
-    facts += [("Note", note) for note in result.get("notes", []) if note not in warnings]
     return facts + [("Warning", warning) for warning in warnings]
 
 

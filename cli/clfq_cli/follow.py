@@ -1,9 +1,12 @@
 """Following jobs to their end, with live progress and then a summary."""
 
+import shutil
 import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import typer
 
@@ -62,7 +65,8 @@ class _Display:
 def show(client: Client, job: Job, delivered: bool = False, trials: int = sys.maxsize) -> None:
     if job.trials:
         say(*describe.leaderboard(job, client.trials(job), trials), "")
-    linked = job.run_id and job.kind != "predict"  # which may end before it has a run
+    refused = job.error and job.error.cause == "bad_input"
+    linked = job.run_id and not refused and job.kind != "predict"  # which may end before its run
     say(*describe.summary(job, client.link(job) if linked else None, delivered))
 
 
@@ -70,6 +74,19 @@ def _has_output(client: Client, job: Job) -> bool:
     from clfq.outputs import Deliveries
 
     return Deliveries(client.settings).expects(job)
+
+
+def print_predictions(client: Client, job: Job | str) -> None:
+    """What `-o -` does."""
+    with TemporaryDirectory() as folder:
+        path = client.fetch(job, Path(folder, "predictions.csv"))
+        terminal.clear()
+        if sys.stdout.isatty():
+            say(path.read_text("utf-8").removesuffix("\n"))
+        else:
+            with path.open("rb") as file:
+                shutil.copyfileobj(file, sys.stdout.buffer)
+                sys.stdout.flush()
 
 
 def follow(client: Client, jobs: Sequence[Job], as_json: bool) -> None:

@@ -9,9 +9,11 @@ import typer
 from clfq import recipes as built_in
 from clfq import text
 from clfq.client import Client
+from clfq.errors import BadInput
+from clfq.values import is_job
 from clfq_cli import describe, follow
 from clfq_cli.helping import Commands
-from clfq_cli.options import Detach, Force, JobArgument, JobArguments, Json, latest_jobs
+from clfq_cli.options import STDOUT, Detach, Force, JobArgument, JobArguments, Json, latest_jobs
 from clfq_cli.terminal import say, say_json, table, terminal, wrapped
 
 app = Commands()
@@ -102,7 +104,7 @@ def fetch(
             "--output",
             "-o",
             metavar="PATH",
-            help="A folder; for predictions, a file. Default: job-N.",
+            help="A folder; for predictions, a file or -. Default: job-N.",
         ),
     ] = None,
     format: Annotated[
@@ -115,7 +117,13 @@ def fetch(
     as_json: Json = False,
 ) -> None:
     """Download a job's dataset, model or predictions."""
-    path = Client(reporter=terminal).fetch(job, output, force=force, format=format)
+    client = Client(reporter=terminal)
+    if output == STDOUT:
+        if as_json or format or not (is_job(job) and client.status(job).kind == "predict"):
+            raise BadInput("-o - prints a predict job's CSV, and takes no --json or --format.")
+        follow.print_predictions(client, job)
+        return
+    path = client.fetch(job, output, force=force, format=format)
     if as_json:
         say_json({"path": path.absolute()})
     else:

@@ -15,6 +15,8 @@ from clfq.specs import MODEL_KINDS, PreprocessSpec, Spec, base
 
 Command = Callable[..., None]
 
+STDOUT = Path("-")
+
 
 def latest_jobs(**wanted: Any) -> Callable[[], list[tuple[str, str]]]:
     """For the shell to complete."""

@@ -1,11 +1,14 @@
 """`clfq submit`: a command for each kind of job."""
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from clfq.client import Client
+from clfq.errors import BadInput
 from clfq.specs import (
     DIGITS,
     SPECS,
@@ -16,9 +19,9 @@ from clfq.specs import (
     TrainSpec,
 )
 from clfq_cli import describe
-from clfq_cli.follow import queued
+from clfq_cli.follow import print_predictions, queued
 from clfq_cli.helping import Commands
-from clfq_cli.options import Detach, DryRun, Force, Json, ModelArgument, with_options
+from clfq_cli.options import STDOUT, Detach, DryRun, Force, Json, ModelArgument, with_options
 from clfq_cli.terminal import say, say_json, terminal
 
 app = Commands(no_args_is_help=True, help="Queue a job, and follow it to its end.")
@@ -42,7 +45,14 @@ def _submit(
     if dry_run:
         found = client.dry_run(kind, output=output, **options)
         return say_json(found) if as_json else say(*describe.dry_run(found))
-    job = client.submit(SPECS[kind].parse(**options), output, force=force)
+    spec = SPECS[kind].parse(**options)
+    if output == STDOUT:
+        if detach or as_json or spec.given(["preview", "append"]):
+            raise BadInput("-o - cannot go with --detach, --json, --preview or --append.")
+        with redirect_stdout(sys.stderr):
+            queued(client, job := client.submit(spec), detach, as_json)
+        return print_predictions(client, job)
+    job = client.submit(spec, output, force=force)
     if detach and output:
         terminal.note(f"`clfq wait {job.id}` on this machine writes {output}.")
     return queued(client, job, detach, as_json)
@@ -97,7 +107,10 @@ def predict(
     output: Annotated[
         Path | None,
         typer.Option(
-            "--output", "-o", metavar="FILE", help="A .csv, .xlsx, .parquet or .jsonl file."
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="A .csv, .xlsx, .parquet or .jsonl file; - prints CSV.",
         ),
     ] = None,
     force: Force = False,

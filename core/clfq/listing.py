@@ -175,6 +175,8 @@ class Images:
             name: data for name, data in (("val", spec.val_data), ("test", spec.test_data)) if data
         }
         data = self._open(spec)
+        if spec.ignore:
+            data = self._without_ignored(spec, data)
         prefixes = {name: _prefix(spec.data, other) for name, other in own.items()}
         for name, prefix in prefixes.items():
             if prefix == "./":
@@ -218,6 +220,15 @@ class Images:
             few = self.pool.check_groups(regex if spec.group_pattern else "--group-by", groups)
             self._reporter.note(" ".join([f"Groups: {text.some(groups, 6)}.", *few]))
         return parts
+
+    @staticmethod
+    def _without_ignored(spec: PreprocessSpec, data: Opened) -> Opened:
+        if data.labels:
+            raise BadInput(f"--ignore is for columns and folders, but {spec.data} lists images.")
+        # A shell completes a folder's name with DATA before it.
+        folders = [name.removeprefix(f"{spec.data.rstrip('/')}/") for name in spec.ignore]
+        kept = layout.outside(list(data.images), folders)
+        return data._replace(images={path: data.images[path] for path in kept})
 
     def _training(self, spec: LabelledSpec, data: Opened) -> list[Sample]:
         if data.labels:

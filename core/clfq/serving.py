@@ -78,7 +78,8 @@ class _Service:
         return JSONResponse({"predictions": answers})
 
     async def _inputs(self, request: Request) -> list[Any]:
-        if not self._columns and request.headers.get("content-type", "").startswith("multipart/"):
+        kind = request.headers.get("content-type", "")
+        if not self._columns and kind.startswith("multipart/"):
             async with request.form() as form:
                 files = [part for _, part in form.multi_items() if not isinstance(part, str)]
                 if not files:
@@ -86,6 +87,8 @@ class _Service:
                 return [await file.read() for file in files]
         body = await request.body()
         if not self._columns and body and not body.lstrip().startswith((b"{", b"[")):
+            if "urlencoded" in kind and not {0, 10} & set(body[:4096]):  # what curl's -d removes
+                raise BadInput("curl's -d drops bytes from an image. Write -F image=@photo.jpg")
             return [body]
         with suppress(ValueError, TypeError, KeyError):
             inputs = _unwrapped(from_json(body))

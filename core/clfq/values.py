@@ -49,6 +49,12 @@ def pool_name(value: str) -> str:
     return value
 
 
+def share(value: Any) -> Any:
+    """80% is 0.8."""
+    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?%", str(value).strip())
+    return float(f"{match[1]}e-2") if match else value
+
+
 def split_sizes(value: str) -> tuple[float, float, float]:
     """The three numbers of `70/15/15`. A test share that is left out is zero."""
     parts = re.split(r"\s*[/,:]\s*", value.strip().replace("%", ""))

@@ -14,6 +14,7 @@ from functools import partial
 import pyarrow.parquet as pq
 import pytest
 
+from clfq.specs.base import FOR_ROWS
 from support.machines import until
 from support.pictures import class_folders, encoded, photo
 
@@ -44,7 +45,8 @@ def test_the_run_holds_parameters_curves_scores_and_one_model(local, trained):
             steps = [point.step for point in mlflow.get_metric_history(run.info.run_id, curve)]
             assert steps == list(range(1, 9))
     assert run.info.status == "FINISHED"
-    assert run.data.params.keys() >= {*trained.spec, "dataset_digest", "weights_digest"}
+    assert trained.spec.keys() - run.data.params.keys() == set(FOR_ROWS)
+    assert run.data.params.keys() >= {"dataset_digest", "weights_digest"}
     assert (run.data.params["epochs"], run.data.params["size"]) == ("8", "16")
     assert run.data.metrics.items() >= trained.result["metrics"].items()
     assert [f"models:/{m.model_id}" for m in run.outputs.model_outputs] == [

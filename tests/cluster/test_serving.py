@@ -37,6 +37,9 @@ def test_images_are_taken_in_every_form_but_a_path(local, trained, colours, tmp_
         assert "is taken" in local.run("serve", trained.id, "-p", port, expect=2).stderr
         assert answers(port, data=red) == ["red"]
         assert answers(port, files=[("a", red), ("a", b"?"), ("b", blue)]) == ["red", None, "blue"]
+        as_curl = {"Content-Type": "application/x-www-form-urlencoded"}
+        assert answers(port, data=red, headers=as_curl) == ["red"]
+        assert "-F" in post(port, data=red.translate(None, b"\0\r\n"), headers=as_curl).text
         inputs = [base64.b64encode(red).decode(), str(colours / "red/1.png")]
         assert answers(port, json={"inputs": inputs}) == ["red", None]
         assert {post(port, data=body).status_code for body in ("", "{", '{"a": 1}')} == {400}

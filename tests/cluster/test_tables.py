@@ -247,6 +247,14 @@ def test_a_workbook_of_predictions_has_what_the_csv_has(local, model, table, tmp
     pd.testing.assert_frame_equal(pd.read_excel(tmp_path / "out.xlsx", engine="openpyxl"), expected)
 
 
+def test_predictions_go_down_a_pipe_alone(local, model, table, tmp_path):
+    piped = local.run("submit", "predict", model["id"], table, "-o", "-")
+    job = re.search(r"Job (\d+) .* succeeded", piped.stderr)[1]
+    assert piped.stdout == local.client.fetch(job, tmp_path / "out.csv").read_text()
+    assert piped.stdout == local.run("fetch", job, "-o", "-").stdout
+    assert "predict job" in local.run("fetch", model["id"], "-o", "-", expect=2).stderr
+
+
 def test_a_reports_mistakes_show_their_own_cells_from_whichever_file(local, tmp_path):
     def wrong(rows, mark):
         return [

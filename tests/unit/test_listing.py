@@ -60,6 +60,14 @@ def test_clutter_is_neither_a_class_nor_a_sample_nor_damage(folder):
     assert folder.read() == {"cat/1.JPG": "cat", "dog/1.png": "dog"}
 
 
+def test_ignore_leaves_out_folders_by_name_or_by_path(folder):
+    folder.make("cat/1.jpg cat/old/2.jpg dog/1.jpg dog/old/2.jpg To,sort/3.jpg catdog/4.jpg")
+    kept = {"cat/1.jpg": "cat", "dog/1.jpg": "dog"}
+    assert folder.read(ignore=["old,catdog", "to,sort"]) == kept
+    assert folder.read(ignore=["cat/old/", f"{folder.root}/dog/old", "To,sort", "catdog"]) == kept
+    assert "no such folder of images. It has: cat," in folder.refusal(ignore="ca")
+
+
 @pytest.mark.parametrize(
     ("train", "val", "test"),
     [

@@ -128,3 +128,8 @@ def test_any_model_reference_is_refused_clearly_or_has_one_meaning(prefix, rest)
         assert written.strip() in str(refusal)
     else:
         assert sum(meanings) == 1
+
+
+def test_a_share_may_be_written_as_a_percentage():
+    spec = TrainSpec.parse(data="a", recall=["ill=98.1%"], crop="7 %")
+    assert (spec.recall, spec.crop) == ({"ill": 0.981}, 0.07)

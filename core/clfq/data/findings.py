@@ -88,7 +88,7 @@ def coverage(classes: Sequence[str], counts: Mapping[tuple[str, str], int], noun
         name: [split for split in held_out if (name, split) not in counts] for name in classes
     }
     if unscored := [name for name in classes if held_out and absent[name] == held_out]:
-        stray = " If a folder is no class, move it elsewhere." * (noun == "image")
+        stray = " If a folder is no class, --ignore it." * (noun == "image")
         notes.append(
             f"Trained on, but cannot be scored (none held out): {text.some(unscored)}.{stray}"
         )

@@ -28,7 +28,7 @@ FOR_IMAGES = (
 )
 FOR_TREES = ("leaves", "min_leaf")
 FOR_NETWORKS = ("batch_size", "optimizer", "schedule", "weight_decay", "label_smoothing")
-FOR_ROWS = ("ignore", "categorical", "decimal", "dates", *FOR_TREES)
+FOR_ROWS = ("categorical", "decimal", "dates", *FOR_TREES)
 QUEUEING = ("experiment", "priority", "after", "queue", "timeout", "device")
 WORKBOOKS = "xls[xm]?|ods"  # their extensions
 # What other tools call our options.
@@ -44,6 +44,7 @@ SYNONYMS = {
 
 JobId = Annotated[int, BeforeValidator(values.job_id)]
 Name = Annotated[str, BeforeValidator(values.as_text), Field(min_length=1)]
+Share = Annotated[float, BeforeValidator(values.share)]
 Pattern = Annotated[str, AfterValidator(values.pattern), Field(min_length=1)]
 Device = Annotated[
     Literal["auto", "gpu", "cpu"],
@@ -55,6 +56,11 @@ Device = Annotated[
 
 def flag(option: str) -> str:
     return "--try" if option == "tries" else f"--{option.replace('_', '-')}"
+
+
+def foreign(noun: str) -> tuple[str, ...]:
+    """The options that mean nothing for images, or for rows."""
+    return FOR_IMAGES if noun == "row" else FOR_ROWS
 
 
 def meant(option: str, known: Collection[str]) -> str | None:
@@ -145,10 +151,9 @@ class Spec(BaseModel):
 
     def check(self, noun: str) -> None:
         """Refuse what cannot work on images, or on rows."""
-        if unfit := self.given(FOR_IMAGES if noun == "row" else FOR_ROWS):
+        if unfit := self.given(foreign(noun)):
             kinds = ("images", "is a table") if noun == "row" else ("tables", "holds images")
-            hint = " To leave out a folder, move it elsewhere." * (unfit[0] == "--ignore")
-            raise BadInput(f"{unfit[0]} is for {kinds[0]}, but {self.data} {kinds[1]}.{hint}")
+            raise BadInput(f"{unfit[0]} is for {kinds[0]}, but {self.data} {kinds[1]}.")
 
     @classmethod
     def _explain(cls, error: Any) -> str:
@@ -163,10 +168,8 @@ class Spec(BaseModel):
             .replace("String should", "it should")
             .partition(", unable to")[0]
         )
-        if error.get("ctx", {}).get("le") == 1 or (
-            error["type"] == "float_parsing" and error["input"].endswith("%")
-        ):
-            reason = "give a share, such as 0.8 for 80%"
+        if error.get("ctx", {}).get("le") == 1:
+            reason = "give a share, such as 0.8 or 80%"
         if name == "layers":
             place = [f"number {p + 1}" if isinstance(p, int) else p for p in error["loc"][1:]]
             return f"The recipe's {', '.join(['layers', *place])}: {reason}."

@@ -20,7 +20,7 @@ class PreprocessSpec(LabelledSpec):
     kind = "preprocess"
 
     ignore: Annotated[tuple[Name, ...], BeforeValidator(values.many)] = Field(
-        (), title="COLUMN", description="Leave a table's column out. May be repeated."
+        (), title="NAME", description="Leave out a column, or a folder of images. May be repeated."
     )
     categorical: Annotated[tuple[Name, ...], BeforeValidator(values.many)] = Field(
         (), title="COLUMN", description="Take a column's numbers as codes. May be repeated."

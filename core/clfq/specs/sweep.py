@@ -14,7 +14,7 @@ from pydantic import (
 from clfq import values
 from clfq.errors import BadInput
 from clfq.ml.auto import TABLE_MODELS
-from clfq.specs.base import FOR_IMAGES, FOR_NETWORKS, FOR_ROWS, FOR_TREES, VIEWS, flag, meant
+from clfq.specs.base import FOR_NETWORKS, FOR_TREES, VIEWS, flag, foreign, meant
 from clfq.specs.train import TrainSpec
 
 MAX_TRIALS = 1000
@@ -45,10 +45,10 @@ class SweepSpec(TrainSpec):
     def without_foreign(self, options: Mapping[str, Any], model: str | None) -> dict[str, Any]:
         """Where trees are tried beside `mlp`, each goes without the other's options."""
         tried = self.tries.get("model", ())
-        foreign: tuple[str, ...] = ()
+        others: tuple[str, ...] = ()
         if "mlp" in tried and {"gbdt", "auto"} & set(tried) and model in TABLE_MODELS:
-            foreign = FOR_NETWORKS if TABLE_MODELS[model].trees else FOR_TREES
-        return {name: value for name, value in options.items() if name not in foreign}
+            others = FOR_NETWORKS if TABLE_MODELS[model].trees else FOR_TREES
+        return {name: value for name, value in options.items() if name not in others}
 
     @property
     def grids(self) -> list[dict[str, list[str]]]:
@@ -91,7 +91,7 @@ class SweepSpec(TrainSpec):
             )
         for name in self.tries:
             if name not in TRIED:
-                fit = [n for n in TRIED if n not in (FOR_IMAGES if noun == "row" else FOR_ROWS)]
+                fit = [n for n in TRIED if n not in foreign(noun)]
                 hint = f" Did you mean {close}?" if (close := meant(name, fit)) else ""
                 raise BadInput(f"--try {name}: this sweep can try {', '.join(fit)}.{hint}")
             if name in self.model_fields_set and self.given([name]) and not self.recipe:

@@ -11,7 +11,7 @@ from clfq import recipes, values
 from clfq.errors import BadInput
 from clfq.ml.auto import IMAGE_MODELS, OWN_MODELS, TABLE_MODELS
 from clfq.recipes.layers import Layer
-from clfq.specs.base import FOR_NETWORKS, FOR_TREES, VIEWS, Device, Name
+from clfq.specs.base import FOR_NETWORKS, FOR_TREES, VIEWS, Device, Name, Share
 from clfq.specs.preprocess import PreprocessSpec
 
 
@@ -59,17 +59,17 @@ class TrainSpec(PreprocessSpec):
     )
     balance: bool | None = Field(None, description="Favour rare classes. Default: for images only.")
     recall: Annotated[
-        dict[str, Annotated[float, Field(gt=0, le=1)]], BeforeValidator(values.recalls)
+        dict[str, Annotated[Share, Field(gt=0, le=1)]], BeforeValidator(values.recalls)
     ] = Field({}, title="CLASS=SHARE", description="Find this share of a class. May be repeated.")
     augment: Literal["none", "light", "strong"] | None = Field(
         None, title="none|light|strong", description="A preset, which the next options adjust."
     )
-    crop: float | None = _augmentation(0.9, "SHARE", "The most of the width that a view cuts off.")
-    zoom: float | None = _augmentation(0.9, "SHARE", "Scale each axis by up to 1 ± this.")
-    shift: float | None = _augmentation(0.5, "SHARE", "Move by up to this share of the width.")
+    crop: Share | None = _augmentation(0.9, "SHARE", "The most of the width that a view cuts off.")
+    zoom: Share | None = _augmentation(0.9, "SHARE", "Scale each axis by up to 1 ± this.")
+    shift: Share | None = _augmentation(0.5, "SHARE", "Move by up to this share of the width.")
     rotate: float | None = _augmentation(180, "DEGREES", "Turn by up to this much.")
     shear: float | None = _augmentation(45, "DEGREES", "Slant by up to this much.")
-    light: float | None = _augmentation(1, "SHARE", "Vary brightness and contrast by this much.")
+    light: Share | None = _augmentation(1, "SHARE", "Vary brightness and contrast by this much.")
     flip: bool | None = Field(None, description="Mirror left to right.")
     optimizer: Literal["adam", "rmsprop", "sgd", "muon"] | None = Field(
         None, title="NAME", description="adam, rmsprop, sgd or muon."
@@ -80,7 +80,7 @@ class TrainSpec(PreprocessSpec):
     weight_decay: float | None = Field(
         None, ge=0, title="RATE", description="For weights, not biases."
     )
-    label_smoothing: float | None = Field(
+    label_smoothing: Share | None = Field(
         None, ge=0, lt=1, title="SHARE", description="Softens labels."
     )
     leaves: int | None = Field(None, ge=2, le=4096, title="N", description="The most in a tree.")

@@ -16,6 +16,7 @@ from clfq import text
 from clfq.cluster.join import Cluster
 from clfq.jobs.record import PUBLISH, Job, Point
 from clfq.specs import MODEL_KINDS
+from clfq.specs.base import foreign
 from clfq.tracking import JOB_TAG, UID_TAG
 from clfq.tracking.models import publish
 
@@ -100,7 +101,7 @@ def _curves(points: Sequence[Point]) -> list[Metric]:
 
 def _params(cluster: Cluster, job: Job, done: bool) -> dict[str, str]:
     """A parameter cannot change, so an option left to clfq is logged once a step has settled it."""
-    params: dict[str, Any] = dict(job.spec)
+    params: dict[str, Any] = {k: v for k, v in job.spec.items() if k not in foreign(job.noun)}
     for step in job.steps:
         for output in [] if step.sharded else cluster.ledger.outputs(job.id, step.name):
             params |= output.get("params", {})
