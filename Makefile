@@ -10,6 +10,7 @@ export MLFLOW_DISABLE_TELEMETRY := true
 
 run: $(READY)
 	$(BIN)/clfq submit train --model cnn
+	@echo 'To have clfq on your PATH: source $(BIN)/activate'
 
 install: $(READY)
 

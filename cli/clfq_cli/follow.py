@@ -50,7 +50,7 @@ class _Display:
             self._looked = time.monotonic()
             with suppress(Unreachable):  # `wait` says so
                 board = describe.leaderboard(sweep, self._client.trials(sweep), 10)
-                terminal.board([f"Running trials: {at.done:,} of {at.total:,} have ended", *board])
+                terminal.board([f"Sweeping: {at.done:,} of {at.total:,} trials have ended", *board])
 
     @staticmethod
     def _measure(step: str | None, job: Job, only_if_complete: bool = False) -> bool:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from clfq import text
 from clfq.data import layout, samples
 from clfq.data.findings import Findings
+from clfq.data.ignoring import Ignored
 from clfq.data.manifest import Sample
 from clfq.data.split import Pool
 from clfq.data.tables import PACKED, UnreadableTable, is_table
@@ -174,9 +175,18 @@ class Images:
         own = {
             name: data for name, data in (("val", spec.val_data), ("test", spec.test_data)) if data
         }
-        data = self._open(spec)
-        if spec.ignore:
-            data = self._without_ignored(spec, data)
+        ignored = Ignored(spec.ignore)
+
+        def opened(reading: Spec) -> Opened:
+            data = self._open(reading)
+            if not spec.ignore or data.labels:
+                return data
+            kept = ignored.outside(reading.data, data.images)
+            if not kept:
+                raise BadInput(f"--ignore leaves no images in {reading.data}.")
+            return data._replace(images={path: data.images[path] for path in kept})
+
+        data = opened(spec)
         prefixes = {name: _prefix(spec.data, other) for name, other in own.items()}
         for name, prefix in prefixes.items():
             if prefix == "./":
@@ -198,7 +208,7 @@ class Images:
         parts = [data.part(self._grouped(spec, layout.matched(found, classes)))]
 
         for name, other in own.items():
-            data = self._open(spec.held_out(other))
+            data = opened(spec.held_out(other))
             if data.labels:
                 found = self._from_file(spec, data, data.labels)
             else:
@@ -208,6 +218,8 @@ class Images:
             found = layout.matched([s._replace(given_split=name) for s in found], classes)
             parts.append(data.part(self._grouped(spec, found), prefixes[name]))
 
+        if spec.ignore:
+            self._reporter.note(ignored.account())
         everything = [sample for part in parts for sample in part.samples]
         self.classes, self.pool = classes, Pool.of(everything)
         self.pool.shares(spec.split)
@@ -220,15 +232,6 @@ class Images:
             few = self.pool.check_groups(regex if spec.group_pattern else "--group-by", groups)
             self._reporter.note(" ".join([f"Groups: {text.some(groups, 6)}.", *few]))
         return parts
-
-    @staticmethod
-    def _without_ignored(spec: PreprocessSpec, data: Opened) -> Opened:
-        if data.labels:
-            raise BadInput(f"--ignore is for columns and folders, but {spec.data} lists images.")
-        # A shell completes a folder's name with DATA before it.
-        folders = [name.removeprefix(f"{spec.data.rstrip('/')}/") for name in spec.ignore]
-        kept = layout.outside(list(data.images), folders)
-        return data._replace(images={path: data.images[path] for path in kept})
 
     def _training(self, spec: LabelledSpec, data: Opened) -> list[Sample]:
         if data.labels:
@@ -284,6 +287,8 @@ class Images:
         return found[chosen[0]] if chosen else None
 
     def _from_file(self, spec: LabelledSpec, data: Opened, labels: "LabelsFile") -> list[Sample]:
+        if getattr(spec, "ignore", ()):
+            raise BadInput("--ignore leaves out folders, but a file lists these images. Edit that.")
         found, notes = labels.labelled(spec.label, getattr(spec, "group_by", None))
         if unlisted := len(data.images.keys() - {sample.path for sample in found}):
             notes.append(f"It does not name {text.count(unlisted, 'image')} in {data.source.name}.")

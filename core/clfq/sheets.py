@@ -20,9 +20,9 @@ from clfq.data.tables.heading import Known
 from clfq.data.tables.table import Table
 from clfq.errors import BadInput
 from clfq.jobs.record import Shard
-from clfq.ml.tables import names
+from clfq.ml.tables import features, names
 from clfq.ml.tables.cells import Sheet
-from clfq.ml.tables.columns import Column
+from clfq.ml.tables.columns import Column, columns_of
 from clfq.reporter import Reporter
 from clfq.settings import Settings
 from clfq.specs import PreprocessSpec, Spec
@@ -228,7 +228,7 @@ class TrainingRows:
                 raise BadInput(f"{option} has no column {text.some(absent, 12)}.")
         parts = {role: theirs[title] for title, role in kinds.items() if title in theirs}
         labelled = rows.Labelled(table.name, sheet, parts, split)
-        layout.check_overlap(option, labelled.labels.names, self.classes)
+        layout.check_overlap(option, labelled.labels.names, self.classes, self.noun)
         return _Read(table, blocks, labelled, split)
 
     def kinds(self) -> list[Column]:
@@ -277,7 +277,7 @@ class InputRows:
         reporter: Reporter,
     ) -> None:
         """`columns` are the model's, if it is trained yet."""
-        self._table, self._reporter = table, reporter
+        self._table, self._columns, self._reporter = table, columns_of(columns or ()), reporter
         label = getattr(spec, "label", None)
         self._parts = {"label": table.column("--label", label)} if label else {}
         if columns:
@@ -286,7 +286,10 @@ class InputRows:
                 names.label(columns, found)
 
     def preview(self, spec: Spec) -> tuple[list[str], dict[str, int]]:
-        for _ in self._table.blocks():
+        for block in shards.evened(self._table.blocks()):
+            if self._columns:  # which refuses what a worker would
+                sheet = Sheet(block, spec.decimal, spec.dates)
+                features.encode(self._columns, sheet, rows.their_names(self._columns, sheet))
             self._reporter.progress("Reading", self._table.rows, 0, "row")
         return [f"Read {self._table.name}: {self._table.how()}.", *self._table.notes()], {}
 

@@ -75,6 +75,18 @@ def test_a_blend_survives_its_bundle_and_balance_finds_the_rare_class():
     assert importance["a"] > 3 * max(importance["b"], importance["c"])
 
 
+def test_balance_does_not_favour_a_mistyped_label():
+    plan = fitting(0.2, balance=True, model="gbdt")
+    plan.classes.append("yse")
+    plan.splits["train"].labels[0] = 2
+    (boosting := plan.boosting()).run()
+    bundle, test = plan.finish(None, boosting, {})[0], split(1000, 2, 0.2)
+    answers = bundle.calibration.decide(
+        bundle.calibration.probabilities(bundle.logits(test.features))
+    )
+    assert set(answers) == {0, 1}
+
+
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(1, 3)), min_size=5, max_size=60))
 def test_folds_keep_groups_whole_and_no_class_is_in_one_alone(groups):
     labels, sizes = np.array(groups).T

@@ -60,12 +60,21 @@ def test_clutter_is_neither_a_class_nor_a_sample_nor_damage(folder):
     assert folder.read() == {"cat/1.JPG": "cat", "dog/1.png": "dog"}
 
 
-def test_ignore_leaves_out_folders_by_name_or_by_path(folder):
-    folder.make("cat/1.jpg cat/old/2.jpg dog/1.jpg dog/old/2.jpg To,sort/3.jpg catdog/4.jpg")
+def test_ignore_leaves_out_folders_by_name_or_by_path(folder, monkeypatch):
+    folder.make("cat/1.jpg cat/old/2.jpg dog/1.jpg dog/old/2.jpg to,sort/3.jpg old/4.jpg")
+    monkeypatch.chdir(folder.root.parent)
     kept = {"cat/1.jpg": "cat", "dog/1.jpg": "dog"}
-    assert folder.read(ignore=["old,catdog", "to,sort"]) == kept
-    assert folder.read(ignore=["cat/old/", f"{folder.root}/dog/old", "To,sort", "catdog"]) == kept
-    assert "no such folder of images. It has: cat," in folder.refusal(ignore="ca")
+    assert folder.read(ignore=["old", "to,sort"]) == kept
+    assert folder.read(ignore=["cat/old/,data/dog/old", "./to,sort", folder.root / "old"]) == kept
+    assert "dog/old/2.jpg" in folder.read(ignore="data/old")
+    assert "no such folder of images. There are: cat," in folder.refusal(ignore="old,ca")
+
+
+def test_ignore_reaches_held_out_folders_but_not_a_labels_file(folder, tmp_path):
+    folder.make("cat/1.jpg dog/1.jpg").make("cat/2.jpg cat/old/3.jpg", root=tmp_path / "hold")
+    assert len(folder.read(test_data=tmp_path / "hold", ignore="old")) == 3
+    folder.make("old/1.jpg").table("file,label\ncat/1.jpg,x\ndog/1.jpg,y\n")
+    assert "a file lists" in folder.refusal(label="label", ignore="old")
 
 
 @pytest.mark.parametrize(

@@ -154,7 +154,12 @@ def test_a_split_that_groups_cannot_fill_says_so():
 def test_five_images_and_a_class_of_one():
     done = assign(dataset([4, 1]), None, 0)
     assert Counter(sample.split for sample in done) == {"train": 3, "val": 1, "test": 1}
-    assert "cannot be scored (none held out): c1" in Findings(done, ["c0", "c1"]).notes()[0]
+    assert "cannot be scored (none held out): c1" in Findings(done, ["c0", "c1"]).notes()[-1]
+
+
+def test_a_class_of_a_few_images_among_many_is_warned_of():
+    assert "c2 (3 images)" in Findings(dataset([30, 20, 3]), []).warnings()[0]
+    assert not Findings(dataset([6, 4, 3]), []).warnings()
 
 
 def test_copies_across_the_users_split_are_reported_and_exact_ones_are_not_scored():

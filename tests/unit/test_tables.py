@@ -62,8 +62,8 @@ class Read:
         """The notes on these rows, and each row's warning."""
         sheet = self.sheet(content)
         found = self.encode(sheet).oddities, sheet, dataset.their_names(self.columns, sheet)
-        notes = unseen.notes(self.columns, unseen.tally(*found), sheet.rows)
-        return notes, list(unseen.by_row(self.columns, *found))
+        warnings, notes = unseen.told(self.columns, unseen.tally(*found), sheet.rows)
+        return warnings + notes, list(unseen.by_row(self.columns, *found))
 
     def sheet(self, content, **spelt):
         table = Table(
@@ -478,7 +478,7 @@ def test_a_footnote_beside_a_margin_and_a_row_of_blanks_get_no_prediction(read, 
     assert len(found.features) == 31 and list(found.errors) == [30]
 
 
-def test_na_is_a_region_unless_it_is_how_the_file_writes_a_gap(read):
+def test_na_is_a_place_beside_places_and_otherwise_a_gap(read):
     def categories(others, gap):
         rows = [
             [*r[:2], [*others, "NA"][n % 3], r[3], r[4] or gap, r[5]] for n, r in enumerate(ROWS)
@@ -486,7 +486,7 @@ def test_na_is_a_region_unless_it_is_how_the_file_writes_a_gap(read):
         return read(as_csv(rows)).columns[2].categories
 
     assert "na" in categories(["EMEA", "APAC"], "NA") and "na" in categories(["UK", "FR"], "")
-    assert "na" not in categories(["UK", "FR"], "NA")
+    assert "na" not in categories(["male", "female"], "NA") + categories(["male", "female"], "")
 
 
 def test_an_initial_beside_its_word_is_pointed_out(read):
@@ -537,6 +537,21 @@ def test_yes_and_no_are_two_categories_however_they_are_spelt(read):
     messy = read(respelt("visits", lambda n: words[n % 6] if n else ""))
     clean = read(respelt("visits", lambda n: words[n % 2] if n else ""))
     assert len(np.unique(messy.features[:, -1])) == len(np.unique(clean.features[:, -1])) == 3
+
+
+def test_a_common_marker_among_numbers_is_blank_at_prediction_too(read):
+    content = respelt("balance", lambda balance: "900+" if balance > 1300 else balance)
+    assert read(content).kinds["balance"] == "number"
+    assert "900+" in content and not read(content).predicting(content).errors
+
+
+def test_a_model_keeps_the_order_of_dates_that_it_was_told(tmp_path):
+    (tmp_path / "a.csv").write_text(CLEAN)
+    model = Read(tmp_path / "a.csv", dates="month-first")
+    slashed, plain = (as_csv([[1, day, *ROWS[0][2:]]]) for day in ("03/10/2020", "2020-03-10"))
+    np.testing.assert_array_equal(*(model.predicting(rows).features for rows in (slashed, plain)))
+    with pytest.raises(BadInput, match="day or the month"):
+        Read(tmp_path / "a.csv").predicting(slashed)
 
 
 def test_an_initial_among_categories_is_pointed_out_too(read):

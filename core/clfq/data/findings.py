@@ -42,7 +42,13 @@ class Findings:
         )
 
     def notes(self) -> list[str]:
-        return [*self.skips(), *self._copies(), *self._coverage()]
+        return [*self.warnings(), *self.skips(), *self._copies(), *self._coverage()]
+
+    def warnings(self) -> list[str]:
+        sizes = Counter(str(sample.label) for sample in self._samples if not sample.error)
+        named = ", ".join(f"{name} ({text.count(sizes[name], 'image')})" for name in slips(sizes))
+        advice = "Correct a mistyped label, or leave a stray folder out with --ignore."
+        return [f"Each of these is now a class: {named}. {advice}"] if named else []
 
     def skips(self) -> list[str]:
         reasons = list(self.skipped.items())
@@ -81,6 +87,12 @@ class Findings:
         return notes + coverage(self._classes, self.counts, "image")
 
 
+def slips(sizes: Mapping[str, int]) -> list[str]:
+    """A class that is all but empty, among common ones, is likely there by mistake."""
+    rare = [name for name, size in sizes.items() if 0 < size <= 3]
+    return rare if 0 < len(rare) <= 5 and max(sizes.values()) >= 30 else []
+
+
 def coverage(classes: Sequence[str], counts: Mapping[tuple[str, str], int], noun: str) -> list[str]:
     """`counts` are by class and split."""
     held_out, notes = sorted({split for _, split in counts} - {"train"}, reverse=True), []
@@ -88,10 +100,7 @@ def coverage(classes: Sequence[str], counts: Mapping[tuple[str, str], int], noun
         name: [split for split in held_out if (name, split) not in counts] for name in classes
     }
     if unscored := [name for name in classes if held_out and absent[name] == held_out]:
-        stray = " If a folder is no class, --ignore it." * (noun == "image")
-        notes.append(
-            f"Trained on, but cannot be scored (none held out): {text.some(unscored)}.{stray}"
-        )
+        notes.append(f"Trained on, but cannot be scored (none held out): {text.some(unscored)}.")
     for split in held_out:
         if lacking := [name for name in classes if absent[name] == [split] != held_out]:
             notes.append(f"No {split} {noun}s of these classes: {text.some(lacking)}.")

@@ -135,11 +135,17 @@ def check_classes(classes: Collection[str]) -> None:
         raise BadInput(f"There are {len(classes):,} classes; the limit is {MAX_CLASSES:,}.")
 
 
-def check_overlap(name: str, labels: Collection[str], classes: Collection[str]) -> None:
+def check_overlap(
+    name: str, labels: Collection[str], classes: Collection[str], noun: str = "image"
+) -> None:
     if not labels:
+        how = (
+            "Images need a folder for each class, a labels file or --label-pattern."
+            if noun == "image"
+            else "Its label column is blank."
+        )
         raise BadInput(
-            f"No labels were found in {name}, so it can be predicted but not scored. Images need "
-            "a folder for each class, a labels file or --label-pattern. "
+            f"No labels were found in {name}, so it can be predicted but not scored. {how} "
             f"The classes are: {text.some(classes, 8)}."
         )
     if not any(map(class_finder(classes), labels)):
@@ -164,26 +170,6 @@ def matched(
         return sample._replace(error=f"{owner} has no class {sample.label}")
 
     return list(map(one, samples))
-
-
-def outside(paths: Sequence[str], folders: Sequence[str]) -> list[str]:
-    """The paths in none of the folders, which --ignore gives by name or by their path in DATA."""
-
-    def key(folder: str) -> str:
-        return f"/{unicodedata.normalize('NFC', folder).casefold().removeprefix('./').strip('/')}/"
-
-    parents = {parent: key(parent) for parent in {path.rpartition("/")[0] for path in paths}}
-    gone: set[str] = set()
-    for given in folders:
-        for name in [given] if key(given) in "".join(parents.values()) else given.split(","):
-            if not (inside := {p for p, own in parents.items() if p and key(name.strip()) in own}):
-                known = sorted(filter(None, parents), key=text.natural)
-                others = f" It has: {text.some(known, 10)}." if known else ""
-                raise BadInput(f"--ignore {name}: DATA has no such folder of images.{others}")
-            gone |= inside
-    if len(gone) == len(parents):
-        raise BadInput("--ignore leaves no images.")
-    return [path for path in paths if path.rpartition("/")[0] not in gone]
 
 
 def _parts(paths: Sequence[str]) -> dict[str, Parts]:

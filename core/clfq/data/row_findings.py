@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from clfq import text
 from clfq.data import giveaways
 from clfq.data.deal import OPEN, UNUSED
+from clfq.data.findings import slips
 from clfq.data.rows import Divided, Labelled, left_out
 from clfq.ml.tables.columns import Column, usual_range
 
@@ -46,22 +47,19 @@ def notes(files: Sequence[Labelled], columns: Sequence[Column], rows: Divided) -
 
 
 def _slips(file: Labelled) -> list[str]:
-    """A label that is all but alone among common ones is likely mistyped."""
-    numbers = np.where(file.usable, file.labels.numbers, -1)
-    sizes = np.bincount(numbers + 1, minlength=2)[1:]
-    rare = np.flatnonzero((sizes > 0) & (sizes <= 2)).tolist()
-    if not 0 < len(rare) <= 5 or sizes.max() < 30:
-        return []
-    places = [
-        f"{text.quoted(file.labels.names[n])} on {text.lines(file.lines[numbers == n].tolist())}"
-        for n in rare
-    ]
-    return [f"Each of these labels is now a class: {'; '.join(places)}. Correct or clear any slip."]
+    numbers, names = np.where(file.usable, file.labels.numbers, -1), file.labels.names
+    sizes = np.bincount(numbers + 1, minlength=len(names) + 1)[1:]
+    places = "; ".join(
+        f"{text.quoted(name)} on {text.lines(file.lines[numbers == names.index(name)].tolist())}"
+        for name in slips(dict(zip(names, sizes.tolist(), strict=True)))
+    )
+    said = f"Each of these labels is now a class: {places}. Correct or clear any slip."
+    return [said] if places else []
 
 
 def _strays(file: Labelled, columns: Sequence[Column]) -> list[str]:
     places = []
-    for column in (column for column in columns if column.strays):
+    for column in (column for column in columns if column.kind in ("number", "date")):
         values = column.values(cells := file.sheet.cells[column.name], file.sheet)
         if len(rows := np.flatnonzero(file.usable & np.isinf(values))):
             which = f"in {len(rows):,} rows, such as" if rows[1:].size else "is"

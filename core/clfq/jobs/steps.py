@@ -36,7 +36,7 @@ _ACTIVITIES = {
     "classify": Activity("Predicting", "row"),
     "collate": Activity("Merging"),
     "score": Activity("Scoring"),
-    "search": Activity("Running trials", "trial"),
+    "search": Activity("Sweeping", "trial"),
     "crown": Activity("Scoring the winner"),
 }
 

@@ -103,7 +103,8 @@ class Classifier:
         if self._served:
             said = unseen.by_row(columns, found.oddities, sheet, matched)
             return found, {"warning": said} if any(said) else {}
-        for note in unseen.notes(columns, unseen.tally(found.oddities, sheet, matched), sheet.rows):
+        odd = unseen.told(columns, unseen.tally(found.oddities, sheet, matched), sheet.rows)
+        for note in (*odd.warnings, *odd.notes):
             warnings.warn(note, stacklevel=3)
         return found, {}
 

@@ -16,8 +16,10 @@ def run(context: Context) -> Outcome:
     result = answering.result(context, context.model_config()["classes"], parts, unread)
     if not result["counts"]["predicted"]:
         raise BadInput(" ".join(result["notes"]))
-    result["notes"] += [*explain.unseen_notes(context, outputs), *listing.notes]
+    odd = explain.unseen_findings(context, outputs)
+    result["notes"] += [*odd.warnings, *odd.notes, *listing.notes]
     result |= {
+        "warnings": odd.warnings,
         "read": listing.how,
         "unseen": {name: odd.rows for name, odd in explain.unseen(outputs).items() if odd.rows},
     }

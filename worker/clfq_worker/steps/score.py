@@ -1,7 +1,7 @@
 """Score the shards' predictions against their labels, less what the model was trained on."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,13 +38,14 @@ class Gathered(NamedTuple):
     contents: NDArray[np.uint64]
     notes: list[str]
     evidence: Callable[[list[Pick]], Evidence]
+    warnings: Sequence[str] = ()  # the gravest of the notes
 
 
 def run(context: Context) -> Outcome:
     job, config = context.job, context.model_config()
     classes, found = config["classes"], (_images if job.noun == "image" else _rows)(context)
     written = Counter(found.labels.tolist())
-    layout.check_overlap(job.spec["data"], sorted(filter(None, written)), classes)
+    layout.check_overlap(job.spec["data"], sorted(filter(None, written)), classes, job.noun)
     find = layout.class_finder(classes)
     numbers = {label: classes.index(known) for label in written if label and (known := find(label))}
     labels = np.array([numbers.get(label, -1) for label in found.labels.tolist()])
@@ -97,6 +98,7 @@ def run(context: Context) -> Outcome:
     }
     result = {"model": job.spec["model"], "classes": classes, "counts": counts, "notes": notes}
     result |= {"metrics": scores.summary(), "per_class": per_class(scores, classes)}
+    result["warnings"] = list(found.warnings)
     return Outcome(
         files={n: context.store.put(d, cache=True) for n, d in report.files().items()},
         result=result,
@@ -135,5 +137,6 @@ def _rows(context: Context) -> Gathered:
         places = [(listing.files[0], int(lines[pick[0]])) for pick in picks]
         return explain_rows.evidence(context, picks, places, columns)
 
-    notes = [*explain_rows.unseen_notes(context, outputs), *listing.notes]
-    return Gathered(**whole, notes=[note, *notes] if failed else notes, evidence=evidence)
+    odd = explain_rows.unseen_findings(context, outputs)
+    notes = [*odd.warnings, *[note] * bool(failed), *odd.notes, *listing.notes]
+    return Gathered(**whole, notes=notes, evidence=evidence, warnings=odd.warnings)

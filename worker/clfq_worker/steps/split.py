@@ -85,6 +85,7 @@ def _dataset(
         "decoded": sum(output["images"] for output in context.outputs("decode")),
         "duplicates": len(findings.copies),
         "label_conflicts": len(findings.conflicts),
+        "warnings": findings.warnings(),
         "notes": findings.notes() + split.notes(samples, job.spec["split"], asked_to_keep),
     }
     return Outcome(

@@ -10,7 +10,7 @@ from clfq.data.rows import their_names
 from clfq.data.tables import LINE
 from clfq.ml.tables.cells import Sheet, whole_numbers
 from clfq.ml.tables.columns import Column, columns_of
-from clfq.ml.tables.unseen import Unseen, notes
+from clfq.ml.tables.unseen import Told, Unseen, told
 from clfq.reports.table import ColumnFacts, telling
 from clfq.reports.training import Evidence, Pick, Slip
 from clfq_worker.context import Context
@@ -26,9 +26,9 @@ def unseen(outputs: Sequence[Mapping[str, Any]]) -> dict[str, Unseen]:
     return found
 
 
-def unseen_notes(context: Context, outputs: Sequence[Mapping[str, Any]]) -> list[str]:
+def unseen_findings(context: Context, outputs: Sequence[Mapping[str, Any]]) -> Told:
     rows = sum(size for _, size in files.listing(context).files[0].shards)
-    return notes(columns_of(context.model_config()["columns"]), unseen(outputs), rows)
+    return told(columns_of(context.model_config()["columns"]), unseen(outputs), rows)
 
 
 def evidence(

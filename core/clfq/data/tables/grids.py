@@ -262,7 +262,7 @@ class Workbook(Grid):
             has = {t: needed.intersection(map(bare, map(str, cells))) for t, cells in tops.items()}
             if len(needed) == 1:
                 how_many = "More than one" if any(has.values()) else "None"
-                why = f" {how_many} has a column {min(needed)}."
+                why = f" {how_many} has the column that is needed."
             filled = [title for title in filled if 2 * len(has[title]) >= len(needed)] or filled
         if len(filled) > 1:
             raise BadInput(

@@ -32,7 +32,8 @@ class Table:
         self._categories = {bare(c["name"]): c.get("categories", ()) for c in known}
         self._skipped: dict[str, list[int]] = defaultdict(list)
         needed = {bare(column["name"]) for column in known if column["kind"] in FEATURES}
-        needed = needed or {bare(label) for label in [getattr(spec, "label", None)] if label}
+        if not needed and (label := getattr(spec, "label", None)) and not label.isdecimal():
+            needed = {bare(label)}
         with self._reading():
             self._grid = grid = grids.grid(name, opener, spec.sheet, spec.encoding, needed)
         if not (grid.names or grid.head):

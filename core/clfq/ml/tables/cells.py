@@ -201,12 +201,6 @@ class Sheet:
         return Sheet(self._table.filter(rows), self.decimal, self.dates)
 
     @cached_property
-    def has_blanks(self) -> bool:
-        """Whether some column is left empty in places, but not throughout."""
-        spread = (column[:: self.rows // 1000 + 1] for column in self._table.columns[:200])
-        return any(any(cells := as_text(c).to_pylist()) and not all(cells) for c in spread)
-
-    @cached_property
     def uses_point(self) -> bool | None:
         """None unless the numbers that leave no doubt agree."""
         marks = {

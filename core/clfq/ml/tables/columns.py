@@ -22,7 +22,7 @@ PANDAS_INDEX = re.compile(r"__index_level_[0-9]+__")
 _MOST_CATEGORIES = 10_000
 _EXAMPLES = 4
 _RARE = 3  # a category with fewer training rows shares one code with those never seen
-_REGIONS = {"apac", "emea", "eu", "latam"}
+_REGIONS = {"apac", "asia", "emea", "eu", "europe", "latam"}
 _ID_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|uuid|guid|key|no|nr|num|number)\.?|index|row.?(id|num.*)?|unnamed: 0|#)"
     r"|.*[a-z](Id|ID)|(?i:(customer|user|client|patient|passenger|order|record|sample|case)id)"
@@ -67,17 +67,21 @@ class Column:
         shown = [f'"{example}"' if "," in example else example for example in shown]
         return some(shown, _EXAMPLES, len(self.categories))
 
-    def unit_in(self, cells: Cells) -> str:
-        """Training's, or the header's. New data may add one, unless that changes the scale."""
-        scaled = cells.unit in SCALES and not (cells.unit == "%" and self.high <= 1)
-        added = "" if scaled else cells.unit
-        return self.unit or spelling.named_unit(self.name) or added or cells.currency
+    @property
+    def own_unit(self) -> str:
+        return self.unit or spelling.named_unit(self.name)
 
-    def wanted(self, cells: Cells) -> str:
+    def unit_in(self, cells: Cells) -> str:
+        """New data may add a unit, but not one that changes the scale."""
+        scaled = cells.unit in SCALES and not (cells.unit == "%" and self.high <= 1)
+        return self.own_unit or ("" if scaled else cells.unit) or cells.currency
+
+    @property
+    def wanted(self) -> str:
         """What a cell of a number or a date must be, in words."""
         if self.is_flag:
             return "yes or no, true or false, 1 or 0"
-        unit = self.kind == "number" and self.unit_in(cells)
+        unit = self.kind == "number" and self.own_unit
         return f"a number in {unit}" if unit else f"a {self.kind}"
 
     def values(self, cells: Cells, sheet: Sheet) -> Values:
@@ -121,14 +125,15 @@ class Column:
             if known is not None:
                 return known
         raise BadInput(
-            f"In column {self.name}, {example} could have the day or the month first. "
-            "Submit again with --dates day-first, or --dates month-first."
+            f"In column {self.name}, {example} could have the day or the month first. Write dates "
+            "as 2025-12-31, or submit the job with --dates day-first or --dates month-first. "
+            "A model keeps the order that it was trained with."
         )
 
     def fitted(self, cells: Cells, sheet: Sheet, rows: Index) -> Self:
         if self.kind == "category":
             tally = _one_yes_and_no(cells.tally(rows))
-            gaps = MISSING - _meant(tally, sheet)
+            gaps = MISSING - _meant(tally)
             known = sorted(tally.keys() - gaps, key=lambda key: (-tally[key], key))
             missing = 1 - sum(tally[key] for key in known) / len(rows)
             known = known[:_MOST_CATEGORIES]
@@ -138,7 +143,13 @@ class Column:
                 self, missing=missing, categories=known, common=common, examples=examples
             )
         strange = np.flatnonzero(np.isinf(values := self.values(cells, sheet)))
-        strays, values = sorted(cells.tally(strange))[:100] if len(strange) else [], values[rows]
+        # 0000-00-00 in many rows means none. A lone 4.2 kg is a value, and must not pass as none.
+        strays = [
+            key
+            for key, count in (cells.tally(strange).most_common(100) if len(strange) else ())
+            if count >= _RARE or not any(map(str.isdigit, key))
+        ]
+        values = values[rows]
         present = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
         low, high = usual_range(present)
         return replace(
@@ -147,7 +158,7 @@ class Column:
             low=low,
             high=high,
             whole=bool(np.all(present % (1 if self.kind == "number" else 86400) == 0)),
-            strays=strays,
+            strays=sorted(strays),
         )
 
     def features(self, cells: Cells, sheet: Sheet) -> tuple[list[Values], NDArray[np.bool_]]:
@@ -159,8 +170,7 @@ class Column:
         values = self.values(cells, sheet)
         if (strange := np.isinf(values)).any():
             values = np.where(strange, np.nan, values)
-            # A word that training had means none. 4.2 kg is a value, and must not pass as none.
-            gaps = {stray for stray in self.strays if not any(map(str.isdigit, stray))}
+            gaps = set(self.strays)
             strange &= np.array([key not in gaps for key in cells.keys])[cells.distinct[1]]
         if self.kind == "number":
             return [values.clip(-1e30, 1e30)], strange
@@ -171,7 +181,7 @@ class Column:
     def _codes(self) -> dict[str, int]:
         """A column that had a word for yes and one for no also takes the others."""
         codes = {key: code for code, key in enumerate(self.categories, 1)}
-        if same := spelling.yes_and_no(self.categories):
+        if same := spelling.yes_and_no([key for key in codes if key not in MISSING]):
             same |= {"0": same["no"], "1": same["yes"]}
         return dict.fromkeys(MISSING, 0) | {k: codes[word] for k, word in same.items()} | codes
 
@@ -200,9 +210,8 @@ class Column:
     def fingerprints(self, cells: Cells, sheet: Sheet) -> NDArray[np.uint64]:
         """Equal for cells that mean the same, whatever has been fitted."""
         if self.kind == "category":
-            return key_fingerprints(["" if k in MISSING else k for k in cells.keys])[
-                cells.distinct[1]
-            ]
+            same = dict.fromkeys(MISSING, "") | spelling.yes_and_no(["no", "yes"])
+            return key_fingerprints([same.get(key, key) for key in cells.keys])[cells.distinct[1]]
         values = self.values(cells, sheet)
         values = np.where(np.isfinite(values), values.clip(-1e30, 1e30), 1e31) + 0.0  # not -0.0
         # A number is compared as a spreadsheet or float32 would leave it.
@@ -222,13 +231,13 @@ def _one_yes_and_no(tally: Counter[str]) -> Counter[str]:
     return merged
 
 
-def _meant(tally: Counter[str], sheet: Sheet) -> set[str]:
-    """Where gaps are written otherwise, NA is more likely a place, and None an answer."""
+def _meant(tally: Counter[str]) -> set[str]:
+    """The words for a gap that are values here, as None is an answer and NA may be a place."""
     words = {key for key in MISSING if key.isalpha() and tally[key] >= 5}
     if tally[""] or len(words) > 1:
         return words
-    words &= {"na", "none"}
-    return words if words and (tally.keys() & _REGIONS or sheet.has_blanks) else set()
+    places = tally.keys() & _REGIONS or all(len(key) == 2 for key in tally)
+    return words & ({"na", "none"} if places else {"none"})
 
 
 def usual_range(values: Values) -> tuple[float, float]:
@@ -280,7 +289,8 @@ def detect(name: str, cells: Cells, sheet: Sheet) -> Column:
     if column.kind == "date":
         readings = cells.dates
         open_to_doubt = readings.lead or not np.array_equal(*readings[:2], equal_nan=True)
-        return replace(column, day_first=values is readings.first if open_to_doubt else None)
+        told = sheet.dates == "day-first" if sheet.dates else None
+        return replace(column, day_first=values is readings.first if open_to_doubt else told)
     blank = name == "column_1" and "column_2" not in sheet.cells  # as pandas and R head an index
     return (
         Column(name, "id") if _is_id("index" if blank else name, distinct, len(present)) else column

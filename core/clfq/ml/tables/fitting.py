@@ -22,6 +22,7 @@ from .network import Mlp
 _SMALL = 10_000  # a table with fewer training rows is cross-validated
 _MANY_CLASSES = 50  # a round of boosting grows a tree for each class
 _HIDDEN = [{"type": "dense", "units": 128}, {"type": "relu"}, {"type": "dropout", "rate": 0.2}]
+_FEWEST_FAVOURED = 5  # training rows; a smaller class is likely a mistyped label
 
 
 @dataclass
@@ -128,7 +129,8 @@ class Fitting:
             bundle.architecture, bundle.network = self.architecture, network
 
         sizes = np.bincount(self.splits["train"].labels)
-        rarity = np.log(sizes / sizes.max()).tolist() if self.options["balance"] else []
+        shares = np.where(sizes < _FEWEST_FAVOURED, 1, sizes / sizes.max())
+        rarity = np.log(shares).tolist() if self.options["balance"] else []
         bundle.calibration = Calibration(rarity=rarity)
         if val and recalls:
             logits = bundle.logits(val.features)

@@ -19,6 +19,11 @@ class Unseen(NamedTuple):
     blanks: int
 
 
+class Told(NamedTuple):
+    warnings: list[str]  # of what would make most predictions wrong
+    notes: list[str]
+
+
 def tally(
     marks: Marks, sheet: Sheet, names: Mapping[str, str], lines: NDArray[np.int64] | None = None
 ) -> dict[str, Unseen]:
@@ -37,9 +42,9 @@ def tally(
     }
 
 
-def notes(columns: Sequence[Column], found: Mapping[str, Unseen], rows: int) -> list[str]:
+def told(columns: Sequence[Column], found: Mapping[str, Unseen], rows: int) -> Told:
     """A column that is new in most rows was likelier written otherwise than it has changed."""
-    said = []
+    warnings, notes = [], []
     rare: list[str] = []
     far: list[str] = []
     for column in (column for column in columns if column.name in found):
@@ -47,10 +52,10 @@ def notes(columns: Sequence[Column], found: Mapping[str, Unseen], rows: int) -> 
         check = f"Check column {column.name}: in {max(number, blanks):,} of {count(rows, 'row')} it"
         emptied = blanks == rows and column.missing**rows < 0.01
         if rows >= 10 and (emptied or blanks / rows > column.missing + 0.5):
-            said.append(f"{check} is blank, far more often than in training.")
+            warnings.append(f"{check} is blank, far more often than in training.")
         if 2 * number > rows and column.is_closed:
             cause = "spelling" if column.kind == "category" else "unit"
-            said.append(
+            warnings.append(
                 f"{check} has values such as {example}, but training had {column.listed()}."
                 f" If the {cause} differs, these predictions are wrong."
             )
@@ -58,10 +63,10 @@ def notes(columns: Sequence[Column], found: Mapping[str, Unseen], rows: int) -> 
             which = f"in {number:,} rows, such as" if number > 1 else "is"
             (rare if column.kind == "category" else far).append(f"{column.name} {which} {example}")
     if far:
-        said.append(f"Far outside training's range: {some(far, mark='; ')}.")
+        notes.append(f"Far outside training's range: {some(far, mark='; ')}.")
     if rare:
-        said.append(f"New to the model, so taken as rare: {some(rare, mark='; ')}.")
-    return said
+        notes.append(f"New to the model, so taken as rare: {some(rare, mark='; ')}.")
+    return Told(warnings, notes)
 
 
 def by_row(

@@ -1,0 +1,56 @@
+"""The folders of images that --ignore leaves out."""
+
+import os
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from clfq import text
+from clfq.errors import BadInput
+
+
+class Ignored:
+    """A bare name is any folder of that name. A path is one folder: from here, or from DATA."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names = names
+        self._used: set[str] = set()
+        self._kept: set[str] = set()
+        self._left_out: Counter[str] = Counter()
+
+    def outside(self, root: str, paths: Iterable[str]) -> list[str]:
+        """Of the paths under DATA, or under a held-out set."""
+        parents = {path: path.rpartition("/")[0] for path in paths}
+        folders, gone = set(parents.values()), set()
+        for given in self._names:
+            for name in [given] if _matching(given, root, folders) else given.split(","):
+                if found := _matching(name.strip(), root, folders):
+                    self._used.add(name)
+                    gone |= found
+        self._kept |= folders - gone - {""}
+        self._left_out.update(parent for parent in parents.values() if parent in gone)
+        return [path for path, parent in parents.items() if parent not in gone]
+
+    def account(self) -> str:
+        """Once every set has been gone through. A name that matched nothing is refused."""
+        listed = (n for given in self._names if given not in self._used for n in given.split(","))
+        if unused := [name for name in listed if name not in self._used]:
+            kept = sorted(self._kept, key=text.natural)
+            others = f" There are: {text.some(kept, 10)}." if kept else ""
+            raise BadInput(f"--ignore {unused[0]}: there is no such folder of images.{others}")
+        images = text.count(self._left_out.total(), "image")
+        return f"Left out {images}, in {text.some(sorted(self._left_out), 5)}."
+
+
+def _matching(name: str, root: str, folders: set[str]) -> set[str]:
+    def marked(path: str) -> str:
+        return f"/{unicodedata.normalize('NFC', path)}/"
+
+    if "/" not in name.rstrip("/"):
+        return {
+            folder for folder in folders if folder and marked(name.rstrip("/")) in marked(folder)
+        }
+    from_here = os.path.relpath(Path(name).expanduser(), Path(root).expanduser())
+    starts = (marked(from_here), marked(os.path.normpath(name)))
+    return {folder for folder in folders if marked(folder).startswith(starts)}
