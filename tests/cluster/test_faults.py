@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -135,9 +136,15 @@ def test_lost_and_repeated_messages_run_a_job_once(farm, colours):
 def test_a_runner_that_always_segfaults_fails_the_job_but_not_the_worker(farm, colours):
     (worker,) = farm.workers(1)
     job = farm.client.train(colours, epochs=10_000)
-    for attempt in (1, 2, 3):
-        until(lambda n=attempt: (j := farm.client.status(job)).attempts == n and j.step == "train")
-        until(worker.runner).send_signal(signal.SIGSEGV)
+    until(lambda: farm.client.status(job).checkpoint)
+
+    def crashed_for_good():  # a runner that dies before it has the unit costs no attempt
+        if runner := worker.runner():
+            with suppress(psutil.NoSuchProcess):
+                runner.send_signal(signal.SIGSEGV)
+        return farm.client.status(job).finished
+
+    until(crashed_for_good)
     job = farm.client.wait(job, 60)
     assert (job.state, job.error.cause, job.attempts) == ("failed", "crashed", 3)
     assert "Segmentation fault" in job.error.message
