@@ -13,6 +13,7 @@ from harness import Bench
 
 SUITES = (
     "predict",
+    "serve",
     "train",
     "transfer",
     "preprocess",

@@ -102,7 +102,7 @@ class _Service:
 
     def _predict(self, inputs: list[Any]) -> Any:
         with self._turn:  # one request already uses every core
-            return self._model.predict(inputs).to_dict("records") if inputs else []
+            return self._model.records(inputs) if inputs else []
 
 
 def _unwrapped(sent: Any) -> list[Any]:

@@ -7,7 +7,7 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from . import BadInput, answers
 from .bundle import Predictions, read_config, read_folder
+from .tables import names
 
 if TYPE_CHECKING:
     from .images.bundle import ImageBundle
@@ -22,6 +23,12 @@ if TYPE_CHECKING:
 
 _FILES_AT_ONCE = 512
 _NEITHER = "neither an image file's path nor an image in base64"
+
+
+class _Found(NamedTuple):
+    probabilities: answers.Floats
+    errors: list[str | None]
+    warnings: NDArray[np.object_] | None = None  # for a caller over HTTP, who sees no others
 
 
 def load(files: Mapping[str, bytes], device: Any) -> "ImageBundle | TableBundle":
@@ -57,59 +64,68 @@ class Classifier:
 
         Rows come as a DataFrame or as dicts. An image is a path, bytes, base64 or a Pillow image.
         """
-        more: dict[str, NDArray[Any]] = {}
         if hasattr(self._bundle, "columns"):
             inputs = pd.DataFrame([inputs] if _is_one_row(inputs) else inputs)
-            found, more = self._rows(inputs)
+            numbered = inputs.columns.equals(pd.RangeIndex(inputs.shape[1]))
+            titles = names.unnamed(inputs.shape[1]) if numbered else map(str, inputs.columns)
+            found = self._rows(dict(zip(titles, (s for _, s in inputs.items()), strict=True)))
         elif isinstance(inputs, pd.DataFrame):
             found = self._images(inputs.iloc[:, 0].tolist())
         else:
             many = isinstance(inputs, Iterable) and not isinstance(inputs, str | bytes | bytearray)
             found = self._images(list(inputs) if many else [inputs])
-        columns = answers.columns(
-            self.classes, self._bundle.calibration, *found[:2], top_k, min_confidence
-        )
-        columns |= more
         indexed = isinstance(inputs, pd.DataFrame | pd.Series) and not self._served
+        columns = self._columns(found, top_k, min_confidence)
         frame = pd.DataFrame(columns, index=inputs.index if indexed else None)
         return (
             frame.astype(object).where(frame.notna(), None) if self._served else frame
         )  # for JSON
 
-    def _rows(self, frame: pd.DataFrame) -> tuple[Predictions, dict[str, NDArray[Any]]]:
-        """Also a column of warnings, if a caller over HTTP would see them no other way."""
+    def records(self, inputs: Sequence[Any]) -> list[dict[str, Any]]:
+        """`predict` from a list to a list, with no DataFrame: for one input, those cost most."""
+        if hasattr(self._bundle, "columns"):
+            titles = dict.fromkeys(title for row in inputs for title in row)
+            found = self._rows({str(t): [row.get(t) for row in inputs] for t in titles})
+        else:
+            found = self._images(inputs)
+        columns = self._columns(found)
+        cells = ([None if v != v else v for v in c.tolist()] for c in columns.values())
+        return [dict(zip(columns, row, strict=True)) for row in zip(*cells, strict=True)]
+
+    def _columns(self, found: _Found, *options: Any) -> dict[str, NDArray[Any]]:
+        ours = answers.columns(self.classes, self._bundle.calibration, *found[:2], *options)
+        return ours if found.warnings is None else ours | {"warning": found.warnings}
+
+    def _rows(self, given: Mapping[str, Any]) -> _Found:
+        """From each column's cells, as a Series or a list."""
         import pyarrow as pa
 
-        from .tables import names, unseen
+        from .tables import unseen
         from .tables.cells import Sheet, plainly_typed
 
-        def column(series: pd.Series) -> pa.Array:
+        def column(cells: Any) -> pa.Array:
             try:
-                found = pa.array(series, from_pandas=True)
+                found = pa.array(cells, from_pandas=True)
             except (pa.ArrowException, OverflowError):  # of mixed types, or sparse
-                found = pa.array(
-                    [None if gap else str(v) for v, gap in zip(series, series.isna(), strict=True)],
-                    pa.string(),
-                )
+                gaps = pd.Series(cells, dtype=object).isna()
+                texts = [None if gap else str(v) for v, gap in zip(cells, gaps, strict=True)]
+                found = pa.array(texts, pa.string())
             return plainly_typed(found)
 
-        numbered = frame.columns.equals(pd.RangeIndex(frame.shape[1]))
-        titles = names.unnamed(frame.shape[1]) if numbered else list(map(str, frame.columns))
-        matched = names.match(list(map(vars, self._bundle.columns)), titles)
-        series = dict(zip(titles, (series for _, series in frame.items()), strict=True))
-        sheet = Sheet(pa.table({title: column(series[title]) for title in matched.values()}))
+        matched = names.match(list(map(vars, self._bundle.columns)), list(given))
+        sheet = Sheet(pa.table({title: column(given[title]) for title in matched.values()}))
         found: Predictions = self._bundle.predict(sheet, matched)
         columns = self._bundle.columns
         if self._served:
             said = unseen.by_row(columns, found.oddities, sheet, matched)
-            return found, {"warning": said} if any(said) else {}
+            return _Found(*found[:2], said if any(said) else None)
         odd = unseen.told(columns, unseen.tally(found.oddities, sheet, matched), sheet.rows)
         for note in (*odd.warnings, *odd.notes):
             warnings.warn(note, stacklevel=3)
-        return found, {}
+        return _Found(*found[:2])
 
-    def _images(self, images: Sequence[object]) -> Predictions:
-        found = Predictions(np.empty((len(images), len(self.classes)), np.float32), [])
+    def _images(self, images: Sequence[object]) -> _Found:
+        found = _Found(np.empty((len(images), len(self.classes)), np.float32), [])
         for start in range(0, len(images), _FILES_AT_ONCE):
             files, problems = zip(
                 *map(self._read, images[start : start + _FILES_AT_ONCE]), strict=True
@@ -141,16 +157,17 @@ class Classifier:
 
 
 class _ServedByMlflow(Classifier):
-    def _rows(self, frame: pd.DataFrame) -> tuple[Predictions, dict[str, NDArray[Any]]]:
+    def _rows(self, given: Mapping[str, Any]) -> _Found:
         """MLflow's server would keep the reason for a refusal from its caller."""
         try:
-            return super()._rows(frame)
+            return super()._rows(given)
         except BadInput as refusal:
-            rows = max(1, len(frame))
+            rows = len(next(iter(given.values()), ()))
             why = f"{refusal} MLflow passes on only the columns whose names match exactly."
-            if frame.empty:  # which is also how MLflow passes on rows with none of them
+            if not rows:  # which is also how MLflow passes on rows with none of them
                 why = f"The request has no rows, or no column that is known. {why}"
-            return Predictions(np.zeros((rows, len(self.classes)), np.float32), [why] * rows), {}
+            errors: list[str | None] = [why] * max(1, rows)
+            return _Found(np.zeros((len(errors), len(self.classes)), np.float32), errors)
 
 
 def _is_one_row(inputs: Any) -> bool:

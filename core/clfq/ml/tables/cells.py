@@ -36,6 +36,8 @@ def plainly_typed(column: pa.Array) -> pa.Array:
 
 
 def as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_string(column.type):
+        return column
     if not isinstance(column.type, pa.BaseExtensionType):
         with suppress(pa.ArrowException):  # lists, structs and binary
             return column.cast(pa.string())

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import NamedTuple
 
 _GAPS = "? - -- . na n/a n.a. nan nat <na> null none nil missing unknown \\n inf -inf +inf"
@@ -77,6 +78,7 @@ def currency(words: str) -> str:
     return found[0] if len(found) == 1 else ""
 
 
+@lru_cache(10_000)
 def named_unit(name: str) -> str:
     """Of a column called Mass (g) or Price €. One that could be a scale does not count."""
     unit = "".join(re.findall(r"[(\[](.{1,9})[)\]]$", folded(name)))
