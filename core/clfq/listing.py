@@ -99,6 +99,7 @@ class Images:
             counts["train"] += pool.usable - sum(counts.values())
             counts |= pool.own
             said.append("Unreadable images, copies and groups may change the split.")
+            said += Findings(found, []).warnings()
         return said + Findings(found, []).skips(), counts
 
     def put(self, store: Store) -> tuple[str, list[Shard]]:
@@ -210,7 +211,7 @@ class Images:
         for name, other in own.items():
             data = opened(spec.held_out(other))
             if data.labels:
-                found = self._from_file(spec, data, data.labels)
+                found = self._from_file(spec.model_copy(update={"ignore": ()}), data, data.labels)
             else:
                 found = layout.find_held_out(list(data.images), classes, spec.label_pattern)
             labels = sorted({str(sample.label) for sample in found if not sample.error})

@@ -72,9 +72,15 @@ def test_rows_are_taken_in_every_form_from_a_fetched_folder(local, churn, machin
 
 def test_a_request_gets_the_answers_that_a_dataframe_does(local, churn):
     model = local.client.load_model(churn)
-    rows = [ROW, ROW | {"balance": "lots"}, ROW | {"visits": None}, {"city": "Zürich", "balance": 1}]
+    rows = [
+        ROW,
+        ROW | {"balance": "lots"},
+        ROW | {"visits": None},
+        {"city": "Zürich", "balance": 1},
+    ]
     expected = model.predict(rows).astype(object)
     assert model.records(rows) == expected.where(expected.notna(), None).to_dict("records")
+    assert model.records([dict(enumerate([1, *ROW.values()]))]) == model.records([ROW])
 
 
 def test_mlflows_own_server_answers_and_names_a_missing_column(local, churn, tmp_path):

@@ -67,6 +67,11 @@ def test_ignore_leaves_out_folders_by_name_or_by_path(folder, monkeypatch):
     assert folder.read(ignore=["old", "to,sort"]) == kept
     assert folder.read(ignore=["cat/old/,data/dog/old", "./to,sort", folder.root / "old"]) == kept
     assert "dog/old/2.jpg" in folder.read(ignore="data/old")
+    monkeypatch.chdir(folder.root / "cat")
+    assert "old/4.jpg" in folder.read(ignore="./old")
+    assert folder.read(
+        folder.root.parent, ignore=["Cat/old", "dog/old/", "data/old", "to,sort"]
+    ) == {f"data/{path}": label for path, label in kept.items()}
     assert "no such folder of images. There are: cat," in folder.refusal(ignore="old,ca")
 
 

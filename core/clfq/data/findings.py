@@ -47,7 +47,7 @@ class Findings:
     def warnings(self) -> list[str]:
         sizes = Counter(str(sample.label) for sample in self._samples if not sample.error)
         named = ", ".join(f"{name} ({text.count(sizes[name], 'image')})" for name in slips(sizes))
-        advice = "Correct a mistyped label, or leave a stray folder out with --ignore."
+        advice = "Correct any mistyped label. If a folder is no class, --ignore it."
         return [f"Each of these is now a class: {named}. {advice}"] if named else []
 
     def skips(self) -> list[str]:

@@ -4,7 +4,6 @@ import os
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 from clfq import text
 from clfq.errors import BadInput
@@ -44,13 +43,17 @@ class Ignored:
 
 
 def _matching(name: str, root: str, folders: set[str]) -> set[str]:
-    def marked(path: str) -> str:
-        return f"/{unicodedata.normalize('NFC', path)}/"
+    """By the first reading of the name that matches anything."""
+    marked = {folder: _marked(folder) for folder in folders if folder}
+    here = os.path.relpath(*map(os.path.expanduser, (name or ".", root)))
+    for start in map(_marked, (here, name)) if "/" in name else ():
+        if found := {folder for folder, key in marked.items() if key.startswith(start)}:
+            return found
+    part = _marked(name)
+    return {folder for folder, key in marked.items() if part in key}
 
-    if "/" not in name.rstrip("/"):
-        return {
-            folder for folder in folders if folder and marked(name.rstrip("/")) in marked(folder)
-        }
-    from_here = os.path.relpath(Path(name).expanduser(), Path(root).expanduser())
-    starts = (marked(from_here), marked(os.path.normpath(name)))
-    return {folder for folder in folders if marked(folder).startswith(starts)}
+
+def _marked(path: str) -> str:
+    """As with classes, case tells only single letters apart."""
+    parts = unicodedata.normalize("NFC", os.path.normpath(path)).split("/")
+    return "".join(f"/{part.casefold() if part[1:] else part}" for part in parts) + "/"

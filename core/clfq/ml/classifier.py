@@ -66,9 +66,7 @@ class Classifier:
         """
         if hasattr(self._bundle, "columns"):
             inputs = pd.DataFrame([inputs] if _is_one_row(inputs) else inputs)
-            numbered = inputs.columns.equals(pd.RangeIndex(inputs.shape[1]))
-            titles = names.unnamed(inputs.shape[1]) if numbered else map(str, inputs.columns)
-            found = self._rows(dict(zip(titles, (s for _, s in inputs.items()), strict=True)))
+            found = self._rows(_titled(list(inputs.items())))
         elif isinstance(inputs, pd.DataFrame):
             found = self._images(inputs.iloc[:, 0].tolist())
         else:
@@ -85,7 +83,7 @@ class Classifier:
         """`predict` from a list to a list, with no DataFrame: for one input, those cost most."""
         if hasattr(self._bundle, "columns"):
             titles = dict.fromkeys(title for row in inputs for title in row)
-            found = self._rows({str(t): [row.get(t) for row in inputs] for t in titles})
+            found = self._rows(_titled([(t, [row.get(t) for row in inputs]) for t in titles]))
         else:
             found = self._images(inputs)
         columns = self._columns(found)
@@ -168,6 +166,13 @@ class _ServedByMlflow(Classifier):
                 why = f"The request has no rows, or no column that is known. {why}"
             errors: list[str | None] = [why] * max(1, rows)
             return _Found(np.zeros((len(errors), len(self.classes)), np.float32), errors)
+
+
+def _titled(columns: Sequence[tuple[Any, Any]]) -> dict[str, Any]:
+    """Columns that are only numbered, from 0, have no header."""
+    titles = [title for title, _ in columns]
+    named = names.unnamed(len(titles)) if titles == list(range(len(titles))) else map(str, titles)
+    return dict(zip(named, (cells for _, cells in columns), strict=True))
 
 
 def _is_one_row(inputs: Any) -> bool:

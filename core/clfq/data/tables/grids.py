@@ -260,7 +260,7 @@ class Workbook(Grid):
         if len(filled) > 1 and needed:
             tops = {t: chain.from_iterable(sheets[t].to_python(nrows=30)) for t in filled}
             has = {t: needed.intersection(map(bare, map(str, cells))) for t, cells in tops.items()}
-            if len(needed) == 1:
+            if len(needed) == 1 and not min(needed).isdecimal():
                 how_many = "More than one" if any(has.values()) else "None"
                 why = f" {how_many} has the column that is needed."
             filled = [title for title in filled if 2 * len(has[title]) >= len(needed)] or filled

@@ -32,7 +32,7 @@ class Table:
         self._categories = {bare(c["name"]): c.get("categories", ()) for c in known}
         self._skipped: dict[str, list[int]] = defaultdict(list)
         needed = {bare(column["name"]) for column in known if column["kind"] in FEATURES}
-        if not needed and (label := getattr(spec, "label", None)) and not label.isdecimal():
+        if not needed and (label := getattr(spec, "label", None)):
             needed = {bare(label)}
         with self._reading():
             self._grid = grid = grids.grid(name, opener, spec.sheet, spec.encoding, needed)

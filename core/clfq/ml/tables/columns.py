@@ -67,21 +67,17 @@ class Column:
         shown = [f'"{example}"' if "," in example else example for example in shown]
         return some(shown, _EXAMPLES, len(self.categories))
 
-    @property
-    def own_unit(self) -> str:
-        return self.unit or spelling.named_unit(self.name)
-
     def unit_in(self, cells: Cells) -> str:
-        """New data may add a unit, but not one that changes the scale."""
+        """Training's, or the header's. New data may add one, unless that changes the scale."""
         scaled = cells.unit in SCALES and not (cells.unit == "%" and self.high <= 1)
-        return self.own_unit or ("" if scaled else cells.unit) or cells.currency
+        added = "" if scaled else cells.unit
+        return self.unit or spelling.named_unit(self.name) or added or cells.currency
 
-    @property
-    def wanted(self) -> str:
+    def wanted(self, cells: Cells) -> str:
         """What a cell of a number or a date must be, in words."""
         if self.is_flag:
             return "yes or no, true or false, 1 or 0"
-        unit = self.kind == "number" and self.own_unit
+        unit = self.kind == "number" and self.unit_in(cells)
         return f"a number in {unit}" if unit else f"a {self.kind}"
 
     def values(self, cells: Cells, sheet: Sheet) -> Values:
@@ -236,7 +232,8 @@ def _meant(tally: Counter[str]) -> set[str]:
     words = {key for key in MISSING if key.isalpha() and tally[key] >= 5}
     if tally[""] or len(words) > 1:
         return words
-    places = tally.keys() & _REGIONS or all(len(key) == 2 for key in tally)
+    countries = len(tally) > 2 and all(len(key) == 2 and key.isalpha() for key in tally)
+    places = countries or tally.keys() & _REGIONS
     return words & ({"na", "none"} if places else {"none"})
 
 

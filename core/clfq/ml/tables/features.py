@@ -46,7 +46,7 @@ def encode(columns: Sequence[Column], sheet: Sheet, names: Mapping[str, str]) ->
         if column.kind == "category":
             continue
         for row in np.flatnonzero(new).tolist():
-            value, wanted = quoted(cells.distinct[0][cells.distinct[1][row]]), column.wanted
+            value, wanted = quoted(cells.distinct[0][cells.distinct[1][row]]), column.wanted(cells)
             found.errors.setdefault(row, f"{names[column.name]} is {value}, which is not {wanted}")
     if len(found.oddities) > 2 and math.prod(column.missing for column in used(columns)) < 1e-6:
         empty = np.logical_and.reduce([oddities.blank for oddities in found.oddities.values()])
