@@ -75,6 +75,15 @@ def test_a_blend_survives_its_bundle_and_balance_finds_the_rare_class():
     assert importance["a"] > 3 * max(importance["b"], importance["c"])
 
 
+@pytest.mark.parametrize(("rows", "wild"), [(1, 5000), (12, 9999), (12, -9999)])
+def test_wild_numbers_do_not_blind_the_network_to_their_column(rows, wild):
+    plan, test = fitting(model="mlp", epochs=10), split(1000, 2)
+    plan.splits["train"].features[:rows, 0] = wild
+    (trainer := plan.trainer(torch.device("cpu"))).run()
+    answers = plan.finish(trainer.network, None, {})[0].logits(test.features).argmax(1)
+    assert np.mean(answers == test.labels) > 0.8
+
+
 def test_balance_does_not_favour_a_mistyped_label():
     plan = fitting(0.2, balance=True, model="gbdt")
     plan.classes.append("yse")

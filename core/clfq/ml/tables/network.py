@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,6 +12,18 @@ from ..answers import Floats
 from ..layers import Layers
 
 _MOST_CODES = 100  # a column's rarer categories share the last of these
+
+
+def _fences(values: Floats) -> tuple[float, float]:
+    """Beyond these, a slip or a long tail would set the scale, and flatten all the other values.
+
+    Each value counts once, so that neither many zeros nor many a 9999 moves them.
+    """
+    distinct = np.unique(values[np.isfinite(values)])
+    if len(distinct) < 5:
+        return -np.inf, np.inf
+    low, high = distinct[len(distinct) // 4], distinct[-1 - len(distinct) // 4]
+    return low - 12 * (high - low), high + 12 * (high - low)
 
 
 class Mlp(nn.Module):
@@ -46,6 +59,8 @@ class Mlp(nn.Module):
 
     def standardise(self, features: Tensor) -> None:
         numbers = features[:, self.numbers].double()
+        for column in numbers.T:
+            column.clamp_(*_fences(column[:10_000].numpy()))
         centre = numbers.nanmean(0).nan_to_num()
         deviation = (numbers - centre).square().nanmean(0).sqrt()
         self.centre.copy_(centre)
