@@ -47,7 +47,7 @@ def listing(jobs: Sequence[Job]) -> list[str]:
 
 def detail(job: Job) -> str:
     if job.error:
-        return f"{job.error.cause}: {job.error.message}"
+        return job.error.message
     if job.waiting_for:
         return f"waits for {job.waiting_for}"
     if job.state == "running":
@@ -59,7 +59,7 @@ def detail(job: Job) -> str:
     metrics = (job.result or {}).get("metrics", {})
     name = next((f"{s}accuracy" for s in ("test_", "val_", "") if f"{s}accuracy" in metrics), "")
     score = f"{name.removesuffix('_accuracy')} {metrics[name]:.1%}, " if name else ""
-    source = f"sweep {job.sweep}" if job.sweep else job.spec["data"]
+    source = f"sweep {job.sweep}" if job.sweep else job.source
     return f"{score}{source}{', stopped early' if _stopped(job) else ''}"
 
 
@@ -72,7 +72,7 @@ def summary(job: Job, link: str | None, delivered: bool = False) -> list[str]:
         f" {'in' if job.state == 'succeeded' else 'after'} {took(job)}" if job.started_at else ""
     )
     verb = {"succeeded": "succeeded", "failed": "failed", "cancelled": "was cancelled"}
-    what = f"a trial of sweep {job.sweep}" if job.sweep else f"{job.kind} {job.spec['data']}"
+    what = f"a trial of sweep {job.sweep}" if job.sweep else f"{job.kind} {job.source}"
     ending = f"{verb[job.state]}{after}" if job.finished else f"is {job.state}"
     title = f"Job {job.id} ({what}) {'was stopped early' if _stopped(job) else ending}."
     facts = _results(job) if job.state == "succeeded" else _situation(job)
@@ -136,7 +136,7 @@ def leaderboard(sweep: Job, trials: Sequence[Trial], most: int) -> list[str]:
 
 def _situation(job: Job) -> list[tuple[str, str]]:
     if job.error:
-        return [("Cause", job.error.cause), ("Message", job.error.message)]
+        return [("Cause", job.error.cause.replace("_", " ")), ("Message", job.error.message)]
     return [] if job.finished or not (job.waiting_for or job.worker) else [("Now", detail(job))]
 
 

@@ -89,11 +89,11 @@ def print_predictions(client: Client, job: Job | str) -> None:
                 sys.stdout.flush()
 
 
-def follow(client: Client, jobs: Sequence[Job], as_json: bool) -> None:
+def follow(client: Client, jobs: Sequence[Job], as_json: bool, printed: bool = False) -> None:
     """Exits with 1 unless all the jobs succeed."""
     ended = []
     for job in jobs:
-        delivered = job.kind == "predict" and _has_output(client, job)
+        delivered = printed or (job.kind == "predict" and _has_output(client, job))
         try:
             ended.append(client.wait(job, on_update=_Display(client)))
         except KeyboardInterrupt:
@@ -110,11 +110,11 @@ def follow(client: Client, jobs: Sequence[Job], as_json: bool) -> None:
         raise typer.Exit(1)
 
 
-def queued(client: Client, job: Job, detach: bool, as_json: bool) -> None:
+def queued(client: Client, job: Job, detach: bool, as_json: bool, printed: bool = False) -> None:
     """What `submit` and `retry` do once the job is in the queue."""
     if not detach:
         terminal.note(f"Job {job.id} is queued. Ctrl-C detaches.")
-        follow(client, [job], as_json)
+        follow(client, [job], as_json, printed)
     elif as_json:
         say_json(job)
     else:

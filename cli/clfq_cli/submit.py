@@ -50,7 +50,7 @@ def _submit(
         if detach or as_json or spec.given(["preview", "append"]):
             raise BadInput("-o - cannot go with --detach, --json, --preview or --append.")
         with redirect_stdout(sys.stderr):
-            queued(client, job := client.submit(spec), detach, as_json)
+            queued(client, job := client.submit(spec), detach, as_json, printed=True)
         return print_predictions(client, job)
     job = client.submit(spec, output, force=force)
     if detach and output:

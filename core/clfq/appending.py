@@ -17,6 +17,8 @@ from clfq.ml import answers
 from clfq.ml.tables.cells import strings
 from clfq.specs import PredictSpec
 
+_CAUSES = {"unsure": "--min-confidence", "prediction": "--top-k", "p": "model"}  # of a column
+
 
 class Earlier:
     """The file as it is now. One that is absent or empty has no columns."""
@@ -63,11 +65,18 @@ class Earlier:
         self._check(["path", *found])
 
     def _check(self, columns: list[str]) -> None:
-        if self._columns and columns != self._columns:
-            raise BadInput(
-                f"--append: {self._path} has other columns than this model and these options give. "
-                "Write to a new file."
-            )
+        if not self._columns or columns == self._columns:
+            return
+        odd = [c for c in (*self._columns, *columns) if (c in columns) != (c in self._columns)]
+        if not odd:
+            raise BadInput(f"--append: {self._path} has its columns in another order than clfq's.")
+        has, gives = ("has", "not give") if odd[0] in self._columns else ("lacks", "give")
+        cause = _CAUSES.get(odd[0].partition("_")[0])
+        remedy = f"Use the same {cause} as before, or write" if cause else "Write"
+        raise BadInput(
+            f"--append: {self._path} {has} the column {odd[0]}, which this job would {gives}. "
+            f"{remedy} to a new file."
+        )
 
     def extend(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
         """Another job may have added some of these rows since this one was submitted."""

@@ -158,7 +158,9 @@ class Deliveries:
         self._folder = settings.home / "deliveries"
 
     def expect(self, uid: str, path: Path, force: bool) -> None:
-        write_private(self._folder / uid, json.dumps([str(path.absolute()), force]))
+        write_private(
+            self._folder / uid, json.dumps([str(path.parent.resolve() / path.name), force])
+        )
 
     def expects(self, job: Job) -> bool:
         return (self._folder / Path(job.uid).name).exists()

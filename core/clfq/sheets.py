@@ -88,9 +88,9 @@ def names_images(table: Table, spec: Spec) -> bool:
         for c in columns
         if 2 * len(c) > most and (len(columns) <= 4 or not all(map(str.isdigit, c)))
     ]
-    if not keys or ignored or not Path(table.name).is_file():
+    if not keys or ignored or not Path(table.path).is_file():
         return False
-    images = [e for e in islice(_entries(Path(table.name).parent), _LOOKED_AT) if is_image(e.name)]
+    images = [e for e in islice(_entries(Path(table.path).parent), _LOOKED_AT) if is_image(e.name)]
     stems = {entry.name.rpartition(".")[0] for entry in images}
     # Of a large folder only a part was seen, so a few names are enough.
     return any(len(c & stems) > (len(c) / 2 if len(stems) < _LOOKED_AT / 2 else 0) for c in keys)
@@ -142,7 +142,6 @@ class TrainingRows:
             if name:
                 own = spec.held_out(name)
                 other = open_table(own.data, own, settings)
-                other.name = name  # with its sheet
                 self._files.append(self._held_out(other, split))
                 if same := sources.get((own.data, other.how())):
                     raise BadInput(f"--{split}-data {name} is {same} itself.")

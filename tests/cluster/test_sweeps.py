@@ -144,7 +144,7 @@ def test_append_predicts_only_what_the_file_lacks(local, trained, colours, tmp_p
     found = read(tmp_path / name)
     assert found["prediction"].tolist()[:2] == ["red", "blue"] and len(found) == 3
     assert (found["confidence_2"] < found["confidence"])[:2].all() and found["unsure"].all()
-    with pytest.raises(clfq.BadInput, match="other columns"):
+    with pytest.raises(clfq.BadInput, match=r"has the column prediction_2.*same --top-k"):
         append(top_k=1)
 
 

@@ -72,7 +72,7 @@ def test_predictions_carry_the_input_through_in_shards(local, model, tmp_path, m
     assert job.result["unseen"] == {"city": 1}
 
     found = read_csv(tmp_path / "out.csv")
-    ours = ["prediction", "confidence", "p_no", "p_yes", "error"]
+    ours = ["prediction", "confidence", "p_no", "p_yes", "error", "warning"]
     assert list(found[0]) == [*HEADER, "'=note", "prediction_input", *ours]
     assert [row["id"] for row in found] == [row[0] for row in rows]
     assert (found[0]["id"], found[0]["'=note"], found[0]["prediction_input"]) == (
@@ -81,6 +81,8 @@ def test_predictions_carry_the_input_through_in_shards(local, model, tmp_path, m
         "old",
     )
     assert found[5]["prediction"] and not found[7]["prediction"] and "lots" in found[7]["error"]
+    warned = [(n, row["warning"][:14]) for n, row in enumerate(found) if row["warning"]]
+    assert warned == [(5, 'city is "Oslo"')]
     assert statistics.mean(row["prediction"] == row["churn"] for row in found) > 0.85
     exact = pq.read_table(local.client.fetch(job, tmp_path / "out.parquet"))
     assert exact["=note"][0].as_py() == "=1+1"
@@ -245,6 +247,18 @@ def test_a_workbook_of_predictions_has_what_the_csv_has(local, model, table, tmp
     job = finished(local, local.client.predict(model["id"], table, tmp_path / "out.xlsx"))
     expected = pd.read_csv(local.client.fetch(job, tmp_path / "out.csv"), parse_dates=["joined"])
     pd.testing.assert_frame_equal(pd.read_excel(tmp_path / "out.xlsx", engine="openpyxl"), expected)
+
+
+def test_jobs_on_one_workbook_are_told_apart_by_their_sheet(local, model, tmp_path):
+    with pd.ExcelWriter(book := tmp_path / "years.xlsx") as writer:
+        for year in (2024, 2025):
+            rows = pd.DataFrame(customers(30, seed=year), columns=HEADER)
+            rows.to_excel(writer, sheet_name=str(year), index=False)
+    job = finished(local, local.client.evaluate(model["id"], book, sheet="2025"))
+    assert "years.xlsx#2025) succeeded" in local.run("status", job.id).stdout
+    folder = local.client.fetch(job, tmp_path / "scores")
+    assert "years.xlsx#2025</h1>" in (folder / "report.html").read_text()
+    assert not (folder / "calibration.svg").exists()  # from so few rows
 
 
 def test_predictions_go_down_a_pipe_alone(local, model, table, tmp_path):

@@ -101,7 +101,7 @@ def test_fine_tuning_is_tried_when_a_frozen_trunk_falls_short(local, tmp_path):
         noise = random.integers(0, 256, (40, 40, 3), dtype=np.uint8)
         Image.fromarray(noise).save(tmp_path / "ab"[number % 2] / f"{number}.png")
     job = succeeded(local, local.client.train(tmp_path, **SMALL, epochs=2, split="50/50/0"))
-    assert "fine-tuning was tried" in " ".join(job.result["notes"])
+    assert "Fine-tuning was tried" in " ".join(job.result["notes"])
 
 
 def test_fine_tuning_that_loses_is_not_said_to_be_the_model(local, tmp_path):
@@ -114,7 +114,11 @@ def test_fine_tuning_that_loses_is_not_said_to_be_the_model(local, tmp_path):
     summary = local.run("status", job.id).stdout
     assert "frozen, with a new head" in summary and "kept epoch" not in summary
     folder = local.client.fetch(job, tmp_path / "model")
-    assert "tried, and not kept" in (folder / "report.html").read_text()
+    with local.mlflow() as mlflow:
+        description = mlflow.get_run(job.run_id).data.tags["mlflow.note.content"]
+    for page in (description, *((folder / n).read_text() for n in ("report.html", "loss.svg"))):
+        assert "tried, and not kept" in page
+    assert re.search("kept: .* frozen, with a new head", local.run("logs", job.id).stdout)
     again = succeeded(local, local.client.train(job, recipe=folder / "recipe.toml"))
     assert again.result["metrics"] == pytest.approx(job.result["metrics"], abs=1e-3)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from clfq import text
 from clfq.ml import answers, classifier
@@ -35,12 +36,14 @@ def answered(
     calibration: Calibration,
     probabilities: Floats,
     errors: Sequence[str | None],
+    **more: NDArray[np.object_],
 ) -> tuple[pa.Table, dict[str, Any]]:
     """The inputs' columns and then ours, and a tally. Theirs give way where a name clashes."""
     spec = context.job.spec
     ours = answers.columns(
         classes, calibration, probabilities, errors, spec["top_k"], spec["min_confidence"]
     )
+    ours |= more
     taken = {*ours, *inputs.column_names}
     names = [
         name

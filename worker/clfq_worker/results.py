@@ -82,7 +82,7 @@ def conclude(
     if skipped := dataset["counts"]["skipped"]:
         shown.append(f"Skipped {text.count(skipped, job.noun)}: dataset.html says why.")
     report = Report(
-        name=f"Job {context.claim.job}: {job.spec['data']}",
+        name=f"Job {context.claim.job}: {job.source}",
         model=f"{trained.title}; {text.count(dataset['counts']['train'], f'training {job.noun}')}",
         noun=job.noun,
         classes=trained.classes,
@@ -111,8 +111,10 @@ def conclude(
         "per_class": per_class(scores, trained.classes) if scores else {},
         "notes": list(dict.fromkeys([*dataset.get("warnings", ()), *notes, *dataset["notes"]])),
     }
+    context.log(f"the model that is kept: {trained.title}")
     settled = {name: value for name, value in trained.options.items() if value is not None}
     params = {**trained.params, **settled, **_versions(), "trained_on": context.device.type}
+    params |= {"curves_of": trained.curves_of} if trained.curves_of else {}
     params["weights_digest"] = files.get(BUNDLE_WEIGHTS) or files[BUNDLE_TREES]
     return Outcome(
         output={"params": params}, files=files, result=dataset | result, points=resumable.points()

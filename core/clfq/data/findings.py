@@ -48,7 +48,7 @@ class Findings:
         sizes = Counter(str(sample.label) for sample in self._samples if not sample.error)
         named = ", ".join(f"{name} ({text.count(sizes[name], 'image')})" for name in slips(sizes))
         advice = "Correct any mistyped label. If a folder is no class, --ignore it."
-        return [f"Each of these is now a class: {named}. {advice}"] if named else []
+        return [f"Taken as a class, though all but empty: {named}. {advice}"] if named else []
 
     def skips(self) -> list[str]:
         reasons = list(self.skipped.items())

@@ -2,8 +2,8 @@
 
 import os
 import unicodedata
-from collections import Counter
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from clfq import text
 from clfq.errors import BadInput
@@ -16,7 +16,7 @@ class Ignored:
         self._names = names
         self._used: set[str] = set()
         self._kept: set[str] = set()
-        self._left_out: Counter[str] = Counter()
+        self._left_out: dict[str, str] = {}  # each image's folder; one set may lie in another
 
     def outside(self, root: str, paths: Iterable[str]) -> list[str]:
         """Of the paths under DATA, or under a held-out set."""
@@ -28,7 +28,10 @@ class Ignored:
                     self._used.add(name)
                     gone |= found
         self._kept |= folders - gone - {""}
-        self._left_out.update(parent for parent in parents.values() if parent in gone)
+        start = Path(root).expanduser().resolve()
+        self._left_out = {
+            f"{start}/{p}": f for p, f in parents.items() if f in gone
+        } | self._left_out
         return [path for path, parent in parents.items() if parent not in gone]
 
     def account(self) -> str:
@@ -38,8 +41,8 @@ class Ignored:
             kept = sorted(self._kept, key=text.natural)
             others = f" There are: {text.some(kept, 10)}." if kept else ""
             raise BadInput(f"--ignore {unused[0]}: there is no such folder of images.{others}")
-        images = text.count(self._left_out.total(), "image")
-        return f"Left out {images}, in {text.some(sorted(self._left_out), 5)}."
+        images = text.count(len(self._left_out), "image")
+        return f"Left out {images}, in {text.some(sorted({*self._left_out.values()}), 5)}."
 
 
 def _matching(name: str, root: str, folders: set[str]) -> set[str]:

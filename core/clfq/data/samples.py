@@ -1,8 +1,10 @@
 """Built-in data. A sample is written to disk, and then goes the way of any user's files."""
 
+import difflib
 import os
 import tempfile
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from clfq.errors import BadInput
@@ -18,11 +20,19 @@ def located(name: str, settings: Settings) -> Path:
         return _sample(name, settings.folder("samples"))
     path = Path(name).expanduser()
     if not name or not os.path.exists(path):  # noqa: PTH110 (Path raises on long text)
-        hint = f" For that job's dataset, write job:{name}." if name.isdigit() else ""
+        hint = f" For that job's dataset, write job:{name}." if name.isdigit() else _close(path)
         raise BadInput(f"There is no folder or file {name}.{hint}")
     if not (path.is_file() or path.is_dir()):
         raise BadInput(f"{name} is a pipe or a device, and DATA must be a file or a folder.")
     return path
+
+
+def _close(path: Path) -> str:
+    with suppress(OSError, ValueError):
+        beside = {entry.name.casefold(): entry for entry in islice(path.parent.iterdir(), 1000)}
+        for close in difflib.get_close_matches(path.name.casefold(), beside, 1, 0.8):
+            return f" Did you mean {beside[close]}?"
+    return ""
 
 
 def _sample(name: str, parent: Path) -> Path:

@@ -130,6 +130,12 @@ class Job(Record):
         return cls.model_validate(values)
 
     @property
+    def source(self) -> str:
+        """DATA, with its sheet if one was chosen."""
+        data, sheet = str(self.spec["data"]), self.spec["sheet"]
+        return f"{data}#{sheet}" if sheet and not data.startswith("job:") else data
+
+    @property
     def finished(self) -> bool:
         return self.state in ("succeeded", "failed", "cancelled")
 

@@ -25,7 +25,7 @@ _ACTIVITIES = {
     "rescale": Activity("Scaling deep images", "image"),
     "split": Activity("Finding copies and splitting"),
     "prepare": Activity("Planning"),
-    "embed": Activity("Running the frozen trunk", "image"),
+    "embed": Activity("Extracting features", "image"),
     "train": Activity("Training", "epoch"),
     "publish": Activity("Logging to MLflow"),
     "predict": Activity("Predicting", "image"),

@@ -29,9 +29,9 @@ def _ticks(low: float, high: float, least_step: float = 0) -> list[float]:
     ]
 
 
-def _chart(title: str, x_label: str, lines: Mapping[str, Line], kept: float | None) -> str:
+def _chart(title: str, x_label: str, lines: Mapping[str, Line], kept: int | None) -> str:
     xs, ys = zip(*(point for line in lines.values() for point in line), strict=True)
-    x_ticks, y_ticks = _ticks(min(xs), max(xs), x_label == "epoch"), _ticks(min(ys), max(ys))
+    x_ticks, y_ticks = _ticks(min(xs), max(xs), kept is not None), _ticks(min(ys), max(ys))
 
     def at_x(x: float) -> float:
         return round(_LEFT + _WIDTH * (x - x_ticks[0]) / (x_ticks[-1] - x_ticks[0]), 1)
@@ -50,13 +50,13 @@ def _chart(title: str, x_label: str, lines: Mapping[str, Line], kept: float | No
     )
 
 
-def curve(curves: Sequence[Mapping[str, float]], what: str, best_epoch: int) -> str:
+def curve(curves: Sequence[Mapping[str, float]], what: str, best_epoch: int, of: str) -> str:
     lines = {
         split: [(epoch, point[f"{split}/{what}"]) for epoch, point in enumerate(curves, 1)]
         for split in ("train", "val")
         if f"{split}/{what}" in curves[0]
     }
-    return _chart(what.title(), "epoch", lines, best_epoch)
+    return _chart(what.title(), f"epochs of {of}" if of else "epoch", lines, best_epoch)
 
 
 def reliability(scores: Scores) -> list[tuple[float, float, int]]:

@@ -115,14 +115,15 @@ class Report:
 
     def files(self) -> dict[str, bytes]:
         drawn = {
-            what: plots.curve(self.curves, what, self.best_epoch)
+            what: plots.curve(self.curves, what, self.best_epoch, self.curves_of)
             for what in ("loss", "accuracy")
             if self.curves
         }
         facts: dict[str, object] = {}
         if scores := self.scores:
             drawn |= {"confusion": plots.confusion(scores, self.classes)}
-            drawn |= {"calibration": plots.calibration(scores)}
+            if len(scores.labels) >= 50:
+                drawn |= {"calibration": plots.calibration(scores)}
             facts = self._facts(scores)
         trusted = {name: Markup(svg) for name, svg in drawn.items()}  # escaped when they were drawn
         page = render("training.html", report=self, plots=trusted, facts=facts, rows=_TABLE_ROWS)

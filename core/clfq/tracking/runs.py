@@ -28,6 +28,7 @@ _STATUS = {
     "failed": "FAILED",
     "cancelled": "KILLED",
 }
+_NOTE = "mlflow.note.content"
 _DESCRIPTION = """\
 The model's scores are `test_accuracy` and the others named `test_…` and `val_…`. \
 Those with a slash, such as `val/loss`, are curves, and show their last epoch.
@@ -59,6 +60,8 @@ def _sync(mlflow: MlflowClient, cluster: Cluster, job: Job) -> None:
     params = _params(cluster, job, done)
     error = {"clfq.error": job.error.message[:5000]} if job.error else {}
     tags = {"clfq.attempts": str(job.attempts), "clfq.worker": job.worker or ""} | error
+    if "curves_of" in params and run.data.tags.get(_NOTE) == _DESCRIPTION:
+        tags[_NOTE] = f"{_DESCRIPTION}\n\nThe curves are those of {params['curves_of']}."
     mlflow.log_batch(
         run.info.run_id,
         metrics=_curves(points[job.tracked_points :]),
@@ -66,8 +69,8 @@ def _sync(mlflow: MlflowClient, cluster: Cluster, job: Job) -> None:
         tags=[RunTag(k, v) for k, v in tags.items() if run.data.tags.get(k) != v],
     )
     if "dataset_digest" in params and not (run.inputs and run.inputs.dataset_inputs):
-        source = json.dumps({"uri": job.spec["data"]})
-        name = PurePath(job.spec["data"]).name[:200] or "data"
+        source = json.dumps({"uri": job.source})
+        name = PurePath(job.source).name[:200] or "data"
         dataset = Dataset(name, params["dataset_digest"][:32], "local", source)
         mlflow.log_inputs(run.info.run_id, [DatasetInput(dataset)])
     if not error and "clfq.error" in run.data.tags:
@@ -101,7 +104,8 @@ def _curves(points: Sequence[Point]) -> list[Metric]:
 
 def _params(cluster: Cluster, job: Job, done: bool) -> dict[str, str]:
     """A parameter cannot change, so an option left to clfq is logged once a step has settled it."""
-    params: dict[str, Any] = {k: v for k, v in job.spec.items() if k not in foreign(job.noun)}
+    unused = {*foreign(job.noun), *job.spec.get("tries", ())}
+    params: dict[str, Any] = {k: v for k, v in job.spec.items() if k not in unused}
     for step in job.steps:
         for output in [] if step.sharded else cluster.ledger.outputs(job.id, step.name):
             params |= output.get("params", {})
@@ -121,7 +125,7 @@ def _new_run(mlflow: MlflowClient, cluster: Cluster, job: Job) -> str:
         "mlflow.source.name": f"clfq submit {job.kind}",
     }
     if job.kind in MODEL_KINDS and not job.sweep:
-        tags["mlflow.note.content"] = _DESCRIPTION
+        tags[_NOTE] = _DESCRIPTION
     if job.sweep:
         sweep = cluster.ledger.job(job.sweep)
         tags["mlflow.parentRunId"] = sweep.run_id or _new_run(mlflow, cluster, sweep)

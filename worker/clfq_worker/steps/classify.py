@@ -50,6 +50,7 @@ def run(context: Context) -> Outcome:
         return Outcome(output=output | {"arrays": digest, "labels": labelled.labels.names})
 
     inputs = table.drop_columns([LINE, FAULT])
+    warnings = unseen.by_row(bundle.columns, found.oddities, sheet, matched)
     step = max(1, 5 * answering.CELLS_AT_ONCE // len(bundle.classes))
     output["parts"] = []
     for part in (slice(start, start + step) for start in range(0, len(table), step)):
@@ -60,6 +61,7 @@ def run(context: Context) -> Outcome:
             bundle.calibration,
             found.probabilities[part],
             errors[part],
+            warning=warnings[part],
         )
         output["parts"].append(
             tally | {"rows": context.store.put(shards.dump(answers), cache=True)}

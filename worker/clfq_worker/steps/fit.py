@@ -107,8 +107,8 @@ def _title(learner: Learner, share: float, model: str) -> str:
 def _curves_of(learner: Learner, share: float) -> str:
     if not isinstance(learner, Boosting):
         return ""
-    alone = " alone, without the network" if share else ""
-    return f"the trees{alone}. An epoch is {ROUNDS} rounds of boosting"
+    alone = ", without the network" if share else ""
+    return f"the trees{alone} ({ROUNDS} rounds of boosting each)"
 
 
 def _notes(scores: dict[str, Scores], classes: list[str], spec: dict[str, object]) -> list[str]:

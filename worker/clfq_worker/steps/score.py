@@ -45,7 +45,7 @@ def run(context: Context) -> Outcome:
     job, config = context.job, context.model_config()
     classes, found = config["classes"], (_images if job.noun == "image" else _rows)(context)
     written = Counter(found.labels.tolist())
-    layout.check_overlap(job.spec["data"], sorted(filter(None, written)), classes, job.noun)
+    layout.check_overlap(job.source, sorted(filter(None, written)), classes, job.noun)
     find = layout.class_finder(classes)
     numbers = {label: classes.index(known) for label in written if label and (known := find(label))}
     labels = np.array([numbers.get(label, -1) for label in found.labels.tolist()])
@@ -59,7 +59,7 @@ def run(context: Context) -> Outcome:
     )
     if not len(kept := np.flatnonzero(usable & ~trained_on)):
         why = "the model was trained on them all" if usable.any() else " ".join(found.notes)
-        raise BadInput(f"No {job.noun} of {job.spec['data']} can be scored: {why}.")
+        raise BadInput(f"No {job.noun} of {job.source} can be scored: {why}.")
     probabilities = found.probabilities[kept]
     scores = Scores(
         labels[kept], Calibration(**config["calibration"]).decide(probabilities), probabilities
@@ -89,7 +89,7 @@ def run(context: Context) -> Outcome:
         (int(kept[n]), classes[scores.labels[n]], classes[answer], p)
         for n, answer, p in scores.mistakes(MISTAKES)
     ]
-    name, model = f"Job {job.id}: {job.spec['data']}", f"Model {job.spec['model']}"
+    name, model = f"Job {job.id}: {job.source}", f"Model {job.spec['model']}"
     report = Report(name, model, job.noun, classes, scores, None, notes, found.evidence(picks))
     counts = {
         "scored": len(kept),
@@ -99,6 +99,7 @@ def run(context: Context) -> Outcome:
     result = {"model": job.spec["model"], "classes": classes, "counts": counts, "notes": notes}
     result |= {"metrics": scores.summary(), "per_class": per_class(scores, classes)}
     result["warnings"] = list(found.warnings)
+    result |= {"read": files.listing(context).how} if job.noun == "row" else {}
     return Outcome(
         files={n: context.store.put(d, cache=True) for n, d in report.files().items()},
         result=result,

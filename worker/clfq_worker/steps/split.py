@@ -69,7 +69,7 @@ def _dataset(
     split.check_held_out(job.spec, dataset.counts(), findings.skips())
     shapes = [shards[s.pack].shapes[s.row] for s in samples if s.split]
     pictures = _Pictures(context, dataset, decoding)
-    report = DatasetReport(job.spec["data"], dataset, findings, decoding, shapes, pictures)
+    report = DatasetReport(job.source, dataset, findings, decoding, shapes, pictures)
     files = {
         DATASET: dataset.dump(),
         DATASET_REPORT: report.render().encode(),

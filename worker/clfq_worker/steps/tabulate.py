@@ -82,7 +82,7 @@ def run(context: Context) -> Outcome:
     notes += rows.pool(labelled).notes(job.spec["split"], members, kept, sum(sizes.values()))
     counts = divided.counts()
     check_held_out(job.spec, counts, notes)
-    report = dataset_report(job.spec["data"], listing.how, counts, notes, classes, sizes, columns)
+    report = dataset_report(job.source, listing.how, counts, notes, classes, sizes, columns)
     made = {DATASET: dataset.dump(), DATASET_REPORT: report.encode(), ROWS: shards.dump(manifest)}
     stored = {name: store.put(data, cache=True) for name, data in made.items()}
     result = {

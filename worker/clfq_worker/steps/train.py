@@ -111,14 +111,15 @@ def _settled(context: Context, fitting: Fitting, recipe: Recipe, frozen: bool) -
 def _notes(fitting: Fitting, trainer: Trainer, spec: dict[str, Any]) -> list[str]:
     at, notes = trainer.position, []
     if fitting.stage == "body" and fitting.plan.good_enough and fitting.probe_score is not None:
+        metric = spec["metric"].replace("_", " ")
         ending = (
-            "and did better there"
+            f"and had a better {metric} there"
             if at.best_epoch
-            else "but it did not help, so the frozen one is kept"
+            else f"but had no better {metric} there, so the frozen model is kept"
         )
         notes.append(
-            f"A frozen trunk had a balanced accuracy of {fitting.probe_score:.1%} on validation, "
-            f"so fine-tuning was tried, {ending}."
+            f"With its pretrained layers frozen, the model's balanced accuracy on validation was "
+            f"{fitting.probe_score:.1%}. Fine-tuning was tried, {ending}."
         )
     if trainer.weights is not None:
         notes.append(

@@ -28,7 +28,8 @@ class Table:
         self, name: str, opener: grids.Opener, spec: Spec, known: heading.Known = ()
     ) -> None:
         """`known` are the columns of the model that it is for."""
-        self.name, self.rows = name, 0
+        self.path, self.rows = name, 0
+        self.name = f"{name}#{spec.sheet}" if spec.sheet else name
         self._categories = {bare(c["name"]): c.get("categories", ()) for c in known}
         self._skipped: dict[str, list[int]] = defaultdict(list)
         needed = {bare(column["name"]) for column in known if column["kind"] in FEATURES}

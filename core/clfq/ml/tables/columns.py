@@ -122,8 +122,8 @@ class Column:
                 return known
         raise BadInput(
             f"In column {self.name}, {example} could have the day or the month first. Write dates "
-            "as 2025-12-31, or submit the job with --dates day-first or --dates month-first. "
-            "A model keeps the order that it was trained with."
+            "as 2025-12-31, or give `clfq submit` --dates day-first or --dates month-first. To "
+            "settle it for a model that is served or loaded, train it again with that option."
         )
 
     def fitted(self, cells: Cells, sheet: Sheet, rows: Index) -> Self:

@@ -43,9 +43,12 @@ def match(columns: Sequence[Mapping[str, Any]], names: Sequence[str]) -> dict[st
         for layout in (ours, unlabelled):
             if len(layout) == len(names):
                 return dict(zip(layout, names, strict=True))
+        lacking = "The model's training data" if bare_model else "The table"
         raise BadInput(
-            f"Without a header, columns go by position. The table has {len(names)}, but the model "
-            f"was trained on {len(unlabelled)} and the label. If there is a header, add --header."
+            f"{lacking} had no header, so columns go by position. The table has {len(names)}, but "
+            f"the model was trained on {len(unlabelled)} and the label."
+            + " If there is a header, add --header."
+            * (not bare_model)
         )
     exact = set(ours) & set(names)
     rest = [name for name in names if name not in exact]

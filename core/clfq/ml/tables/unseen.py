@@ -76,13 +76,20 @@ def by_row(
 
     Many categories are not listed, since they may be people's names.
     """
-    said: list[list[str]] = [[] for _ in range(sheet.rows)]
+    said, warned = np.full(sheet.rows, None, object), np.zeros(sheet.rows, bool)
     for column in (column for column in columns if column.name in marks):
         unseen, blank = marks[column.name]
         new = f"but training had {column.listed()}" if column.is_closed else "which is new"
-        for row in np.flatnonzero(unseen | (blank & (column.missing < 0.05))):
-            values, index = sheet.cells[names[column.name]].distinct
+        if not len(rows := np.flatnonzero(unseen | (blank & (column.missing < 0.05)))):
+            continue
+        values, index = sheet.cells[names[column.name]].distinct
+        _, firsts, alike = np.unique(index[rows], return_index=True, return_inverse=True)
+        sentences = []
+        for row in rows[firsts].tolist():
             but = "which counts as blank" if blank[row] else new
             what = f"{quoted(cell)}, {but}" if (cell := values[index[row]]) else "blank or absent"
-            said[row].append(f"{column.name} is {what}.")
-    return np.array([" ".join(words) or None for words in said], object)
+            sentences.append(f"{column.name} is {what}.")
+        added, more = np.array(sentences, object)[alike], warned[rows]
+        added[more] = said[rows[more]] + " " + added[more]
+        said[rows], warned[rows] = added, True
+    return said
