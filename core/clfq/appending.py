@@ -68,6 +68,7 @@ class Earlier:
         if not self._columns or columns == self._columns:
             return
         odd = [c for c in (*self._columns, *columns) if (c in columns) != (c in self._columns)]
+        odd.sort(key=lambda name: not name.startswith("p_"))
         if not odd:
             raise BadInput(f"--append: {self._path} has its columns in another order than clfq's.")
         has, gives = ("has", "not give") if odd[0] in self._columns else ("lacks", "give")

@@ -84,6 +84,15 @@ def test_wild_numbers_do_not_blind_the_network_to_their_column(rows, wild):
     assert np.mean(answers == test.labels) > 0.8
 
 
+def test_the_network_scales_by_all_groups_and_sees_codes_beside_a_9999():
+    features = np.random.default_rng(0).normal(size=(60_000, 3)).astype(np.float32)
+    features[:, 0] += np.repeat([0, 100, 200, 300, 400], 12_000)
+    features[:, 1] = np.resize([1, 2] * 50 + [9999], 60_000)
+    (network := fitting().network()).standardise(features)
+    assert 1 / network.scale[0] == pytest.approx(features[:, 0].std(), rel=0.01)
+    assert 1 / network.scale[1] < 2
+
+
 def test_balance_does_not_favour_a_mistyped_label():
     plan = fitting(0.2, balance=True, model="gbdt")
     plan.classes.append("yse")

@@ -67,6 +67,7 @@ def test_ignore_leaves_out_folders_by_name_or_by_path(folder, monkeypatch):
     assert folder.read(ignore=["old", "to,sort"]) == kept
     assert folder.read(ignore=["cat/old/,data/dog/old", "./to,sort", folder.root / "old"]) == kept
     assert "dog/old/2.jpg" in folder.read(ignore="data/old")
+    assert "no such folder" in folder.refusal(folder.root.parent, ignore="./dog")
     monkeypatch.chdir(folder.root / "cat")
     assert "old/4.jpg" in folder.read(ignore="./old")
     assert folder.read(

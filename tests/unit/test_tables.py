@@ -509,6 +509,22 @@ def test_y_is_yes_among_answers_but_not_among_letters(read):
     assert list(map(class_finder(["No", "Yes"]), ["Y", "false", "maybe"])) == ["Yes", "No", None]
 
 
+def test_a_rows_warning_stays_short_in_a_wide_table(read):
+    header = [*(f"x{n}" for n in range(40)), "label"]
+    rows = [[*np.random.default_rng(n).random(40), "ab"[n % 2]] for n in range(60)]
+    new = [[*[255] * 40, "a"], rows[0], [255, *rows[0][1:]]]
+    wide, usual, one = read(as_csv(rows, header)).told(as_csv(new, header))[1]
+    assert wide.count("255") == 3 and wide.endswith("37 more columns.")
+    assert usual is None and wide.startswith(one)
+
+
+def test_a_file_of_predictions_is_read_by_its_own_columns_not_ours(read):
+    model = read(as_csv(ROWS, ["warning" if name == "city" else name for name in HEADER]))
+    header = ["warning_input" if name == "city" else name for name in HEADER]
+    again = as_csv([[*row, "no", ""] for row in ROWS], [*header, "prediction", "warning"])
+    np.testing.assert_array_equal(model.predicting(again).features, model.features)
+
+
 def test_a_caller_is_never_told_a_column_of_many_names(read):
     model = read(
         as_csv([[*r[:2], f"user{n % 40}@example.com", *r[3:]] for n, r in enumerate(ROWS)])

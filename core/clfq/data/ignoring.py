@@ -10,7 +10,7 @@ from clfq.errors import BadInput
 
 
 class Ignored:
-    """A bare name is any folder of that name. A path is one folder: from here, or from DATA."""
+    """A bare name is any folder of that name. A path goes from here, from DATA, or any folder."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self._names = names
@@ -53,7 +53,7 @@ def _matching(name: str, root: str, folders: set[str]) -> set[str]:
         if found := {folder for folder, key in marked.items() if key.startswith(start)}:
             return found
     part = _marked(name)
-    return {folder for folder, key in marked.items() if part in key}
+    return {f for f, key in marked.items() if part in key and not name.startswith("./")}
 
 
 def _marked(path: str) -> str:

@@ -61,7 +61,7 @@ def _sync(mlflow: MlflowClient, cluster: Cluster, job: Job) -> None:
     error = {"clfq.error": job.error.message[:5000]} if job.error else {}
     tags = {"clfq.attempts": str(job.attempts), "clfq.worker": job.worker or ""} | error
     if "curves_of" in params and run.data.tags.get(_NOTE) == _DESCRIPTION:
-        tags[_NOTE] = f"{_DESCRIPTION}\n\nThe curves are those of {params['curves_of']}."
+        tags[_NOTE] = f"{_DESCRIPTION}\n\nThe curves show the epochs of {params['curves_of']}."
     mlflow.log_batch(
         run.info.run_id,
         metrics=_curves(points[job.tracked_points :]),

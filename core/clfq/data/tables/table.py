@@ -38,15 +38,15 @@ class Table:
         with self._reading():
             self._grid = grid = grids.grid(name, opener, spec.sheet, spec.encoding, needed)
         if not (grid.names or grid.head):
-            raise UnreadableTable(f"{name} is empty.")
+            raise UnreadableTable(f"{self.name} is empty.")
         if max(map(len, [grid.names or [], *(row.cells for row in grid.head)])) > MAX_COLUMNS:
-            raise BadInput(f"{name} has more columns than the limit of {MAX_COLUMNS:,}.")
+            raise BadInput(f"{self.name} has more columns than the limit of {MAX_COLUMNS:,}.")
 
         self._start, self._header, self._how = 1, [], grid.how
         if grid.names:
             self.names = heading.unique(grid.names)
             return
-        top, self._start, width = heading.find(name, grid.head, spec.header, known)
+        top, self._start, width = heading.find(self.name, grid.head, spec.header, known)
         self._header = (top.cells + [""] * width)[:width] if top else []
         self.names = heading.unique(self._header) if top else unnamed(width)
         self._how += f", header on line {top.line}" if top else ", no header"

@@ -61,7 +61,7 @@ class Fitting:
         ours = {name: self.options[name] for name in ("seed", "metric")}
         recipe = replace(recipe.under(ours if self.has_trees else self.options), balance=False)
         network = self.network()
-        network.standardise(torch.tensor(self.splits["train"].features[:100_000]))
+        network.standardise(self.splits["train"].features)
         train, val = (
             Examples(split.features, split.labels, device) if split else None
             for split in map(self.splits.get, ("train", "val"))

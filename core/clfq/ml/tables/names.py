@@ -53,6 +53,8 @@ def match(columns: Sequence[Mapping[str, Any]], names: Sequence[str]) -> dict[st
     exact = set(ours) & set(names)
     rest = [name for name in names if name not in exact]
     found = {name: name if name in exact else find(name, rest) for name in ours}
+    if "prediction" in names:  # in our own output, a column with one of our names was renamed
+        found |= {name: f"{name}_input" for name in ours if f"{name}_input" in rest}
     if absent := [c["name"] for c in columns if c["kind"] in FEATURES and not found[c["name"]]]:
         noun = "columns" if len(absent) > 1 else "column"
         said = f"The model needs the {noun} {some(absent, 12)}, which the data lacks."

@@ -20,10 +20,12 @@ def _fences(values: Floats) -> tuple[float, float]:
     Each value counts once, so that neither many zeros nor many a 9999 moves them.
     """
     distinct = np.unique(values[np.isfinite(values)])
-    if len(distinct) < 5:
+    if len(distinct) < 3:
         return -np.inf, np.inf
-    low, high = distinct[len(distinct) // 4], distinct[-1 - len(distinct) // 4]
-    return low - 12 * (high - low), high + 12 * (high - low)
+    quarter = (len(distinct) + 1) // 4
+    low, high = distinct[quarter], distinct[-1 - quarter]
+    reach = 12 * (high - low or np.diff(distinct).min())
+    return low - reach, high + reach
 
 
 class Mlp(nn.Module):
@@ -57,10 +59,12 @@ class Mlp(nn.Module):
         self.register_buffer("scale", torch.ones(len(numbers)))
         self.layers = Layers(classes, [len(numbers) + len(gaps) + len(codes)], layers, init)
 
-    def standardise(self, features: Tensor) -> None:
-        numbers = features[:, self.numbers].double()
+    def standardise(self, features: Floats) -> None:
+        """Rows come group by group, so the samples are taken from all through them."""
+        sample = torch.tensor(features[:: len(features) // 50_000 or 1])
+        numbers = sample[:, self.numbers].double()
         for column in numbers.T:
-            column.clamp_(*_fences(column[:10_000].numpy()))
+            column.clamp_(*_fences(column[:: len(column) // 10_000 or 1].numpy()))
         centre = numbers.nanmean(0).nan_to_num()
         deviation = (numbers - centre).square().nanmean(0).sqrt()
         self.centre.copy_(centre)

@@ -12,6 +12,8 @@ from .columns import Column, Oddities
 
 Marks = Mapping[str, Oddities]  # by column
 
+_NAMED = 3  # columns in one row's warning
+
 
 class Unseen(NamedTuple):
     rows: int
@@ -76,11 +78,13 @@ def by_row(
 
     Many categories are not listed, since they may be people's names.
     """
-    said, warned = np.full(sheet.rows, None, object), np.zeros(sheet.rows, bool)
+    said, warned = np.full(sheet.rows, None, object), np.zeros(sheet.rows, int)
     for column in (column for column in columns if column.name in marks):
         unseen, blank = marks[column.name]
         new = f"but training had {column.listed()}" if column.is_closed else "which is new"
-        if not len(rows := np.flatnonzero(unseen | (blank & (column.missing < 0.05)))):
+        rows = np.flatnonzero(unseen | (blank & (column.missing < 0.05)))
+        warned[rows] += 1
+        if not len(rows := rows[warned[rows] <= _NAMED]):
             continue
         values, index = sheet.cells[names[column.name]].distinct
         _, firsts, alike = np.unique(index[rows], return_index=True, return_inverse=True)
@@ -89,7 +93,9 @@ def by_row(
             but = "which counts as blank" if blank[row] else new
             what = f"{quoted(cell)}, {but}" if (cell := values[index[row]]) else "blank or absent"
             sentences.append(f"{column.name} is {what}.")
-        added, more = np.array(sentences, object)[alike], warned[rows]
+        added, more = np.array(sentences, object)[alike], warned[rows] > 1
         added[more] = said[rows[more]] + " " + added[more]
-        said[rows], warned[rows] = added, True
+        said[rows] = added
+    for row in np.flatnonzero(warned > _NAMED).tolist():
+        said[row] += f" And so on, in {count(int(warned[row]) - _NAMED, 'more column')}."
     return said
