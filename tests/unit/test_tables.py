@@ -509,6 +509,24 @@ def test_y_is_yes_among_answers_but_not_among_letters(read):
     assert list(map(class_finder(["No", "Yes"]), ["Y", "false", "maybe"])) == ["Yes", "No", None]
 
 
+@pytest.mark.parametrize(
+    ("since", "new", "like"),
+    [
+        (2025, "2026-03-10", "2025-03-10"),
+        (2025, "2023-03-10", "2025-03-10"),
+        (2025, "2025-07-10", "2025-06-28"),
+        (2025, "2025-12-01", "2025-01-01"),
+        (2022, "2026-06-28", "2025-06-28"),
+    ],
+)
+def test_a_date_beyond_trainings_counts_as_one_within_it(read, since, new, like):
+    days = [f"{y}-0{m}-{d}" for y in range(since, 2026) for m in range(1, 7) for d in ("01", "28")]
+    model = read(as_csv([[day, label] for day in days * 9 for label in "ab"], ["day", "label"]))
+    found, expected = model.predicting(f"day\n{new}\n{like}\n").features
+    np.testing.assert_allclose(found[:2], expected[:2], atol=1.01)  # a leap day
+    assert found[2] == datetime.fromisoformat(new).weekday()
+
+
 def test_a_rows_warning_stays_short_in_a_wide_table(read):
     header = [*(f"x{n}" for n in range(40)), "label"]
     rows = [[*np.random.default_rng(n).random(40), "ab"[n % 2]] for n in range(60)]

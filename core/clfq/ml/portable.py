@@ -22,7 +22,10 @@ _FEATURES = (
     "float32 [count, feature], from `columns` in their order. A number is itself, or NaN. A "
     "category is 0 if missing, its place in `categories` from 1 if that is at most `common`, and "
     "otherwise `common` + 1; compare in lower case. A date gives days since 1970, those days "
-    "modulo 365.2425, the weekday from Monday as 0 and, unless `whole`, the hour."
+    "modulo 365.2425, the weekday from Monday as 0 and, unless `whole`, the hour. If `bounded`, "
+    "the first is clipped to `low` and `high`, which are in seconds. Where those are under a year "
+    "apart, a date more than 31 days outside them first moves by whole years towards their middle, "
+    "and the second is taken from the clipped day too."
 )
 
 

@@ -21,6 +21,7 @@ Index = NDArray[np.int64]
 PANDAS_INDEX = re.compile(r"__index_level_[0-9]+__")
 _MOST_CATEGORIES = 10_000
 _EXAMPLES = 4
+_DAY, _YEAR = 86400, 365.2425  # in seconds, and in days
 _RARE = 3  # a category with fewer training rows shares one code with those never seen
 _REGIONS = {"apac", "asia", "emea", "eu", "europe", "latam"}
 _ID_NAME = re.compile(
@@ -47,6 +48,7 @@ class Column:
     low: float = 0
     high: float = 0
     whole: bool = False  # only whole numbers, or whole days
+    bounded: bool = False  # whether dates beyond that range are brought into it
     strays: list[str] = field(default_factory=list)  # words among its numbers, taken as missing
     categories: list[str] = field(default_factory=list)  # the commonest first
     common: int = 0  # how many of those have a code of their own
@@ -153,7 +155,8 @@ class Column:
             missing=float(np.mean(~np.isfinite(values))),
             low=low,
             high=high,
-            whole=bool(np.all(present % (1 if self.kind == "number" else 86400) == 0)),
+            whole=bool(np.all(present % (1 if self.kind == "number" else _DAY) == 0)),
+            bounded=self.kind == "date",
             strays=sorted(strays),
         )
 
@@ -170,9 +173,18 @@ class Column:
             strange &= np.array([key not in gaps for key in cells.keys])[cells.distinct[1]]
         if self.kind == "number":
             return [values.clip(-1e30, 1e30)], strange
-        days = np.floor(values / 86400)
-        parts = [values / 86400, days % 365.2425, (days + 3) % 7, values % 86400 / 3600]
-        return parts[: len(self.levels)], strange
+        return self._calendar(values)[: len(self.levels)], strange
+
+    def _calendar(self, seconds: Values) -> list[Values]:
+        """New dates nearly always lie beyond training's, where a network would make things up."""
+        first, last = (self.low / _DAY, self.high / _DAY) if self.bounded else (-np.inf, np.inf)
+        times = seconds / _DAY
+        days, known = np.floor(times), times.clip(first, last)
+        if brief := last - first < _YEAR:  # time and season are one, so go to that season
+            years = np.round((times - (first + last) / 2) / _YEAR) * (np.abs(times - known) > 31)
+            known = (times - np.round(years * _YEAR)).clip(first, last)
+        season = (np.floor(known) if brief else days) % _YEAR
+        return [known, season, (days + 3) % 7, seconds % _DAY / 3600]
 
     def _codes(self) -> dict[str, int]:
         """A column that had a word for yes and one for no also takes the others."""
