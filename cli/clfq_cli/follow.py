@@ -21,8 +21,8 @@ from clfq_cli.terminal import say, say_json, terminal
 class _Display:
     def __init__(self, client: Client) -> None:
         self._client, self._looked = client, 0.0
-        self._since = time.monotonic()
-        self._attempts = 1
+        self._since = self._began = time.monotonic()
+        self._attempts, self._warned = 1, 0
         self._last: Job | None = None
 
     def __call__(self, job: Job) -> None:
@@ -36,6 +36,10 @@ class _Display:
             )
         if job.finished:
             return
+        if time.monotonic() > self._began + 15:  # a long job may be worth cancelling for these
+            for warning in (job.result or {}).get("warnings", [])[self._warned :]:
+                self._warned += 1
+                terminal.note(f"Warning: {warning}")
         if job.step == "search" and job.progress and not job.waiting_for and terminal.is_live:
             self._rank(job, job.progress)
         elif not job.waiting_for:

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from itertools import pairwise, product
 from typing import Any, TypeVar
@@ -13,7 +13,8 @@ from typer.core import TyperCommand
 
 from clfq import text
 from clfq.errors import BadInput
-from clfq.specs.base import SYNONYMS, flag
+from clfq.specs import TRIED
+from clfq.specs.base import ONE_SHEET, SYNONYMS, flag
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -27,6 +28,8 @@ def _about_extra(extra: str, given: list[str], options: set[str]) -> str:
     """What words that belong to no option were likely meant for."""
     said = f"Unexpected: {text.cut(extra, 60)}."
     for before, word in pairwise(given):
+        if before.endswith(",") and extra.split()[:1] == [word]:
+            return f"{said} Leave out the space after the comma: {shlex.quote(before + word)}"
         if before == "--try" and "=" not in word:
             return f"{said} Join an option to its values, as in --try {word}={extra}"
     for start, words in product(range(min(len(given), 30)), range(8, 1, -1)):
@@ -55,11 +58,14 @@ class _Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         given = list(args)  # which the parser uses up
         try:
+            self._check_repeats(ctx, list(args))
             return super().parse_args(ctx, args)
         except typer.TyperException as error:
             options = {parameter.name for parameter in self.params}
             if "data" in options and (extra := _EXTRA.search(str(error))):
                 raise BadInput(_about_extra(extra[1], given, options)) from None
+            if self.name == "workers" and _EXTRA.search(str(error)):
+                raise BadInput("This lists them. To set how many: clfq up --workers N") from None
             if "output" in options and "Missing argument 'DATA'" in error.format_message():
                 raise BadInput(
                     "Give the model and then the data, as in `clfq submit predict 2 new-photos/`. "
@@ -69,6 +75,18 @@ class _Command(TyperCommand):
             if (ours := SYNONYMS.get(theirs.lstrip("-").replace("-", "_"))) and ours in options:
                 raise BadInput(f"There is no option {theirs}. Did you mean {flag(ours)}?") from None
             raise
+
+    def _check_repeats(self, ctx: Any, args: list[str]) -> None:
+        """Typer would keep the last value, and drop the others without a word."""
+        option: Any
+        for option, times in Counter(self.make_parser(ctx).parse_args(args)[2]).items():
+            if times > 1 and not (option.multiple or option.is_flag or ctx.resilient_parsing):
+                hint = {"sheet": ONE_SHEET}.get(option.name, "")
+                if option.name in TRIED:
+                    hint = (
+                        f"To compare several: clfq submit sweep DATA --try {option.opts[0][2:]}=A,B"
+                    )
+                raise BadInput(f"{option.opts[0]} takes one value, and is repeated. {hint}".strip())
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         sections = defaultdict(list)

@@ -261,6 +261,13 @@ def test_jobs_on_one_workbook_are_told_apart_by_their_sheet(local, model, tmp_pa
     assert not (folder / "calibration.svg").exists()  # from so few rows
 
 
+def test_answers_that_are_not_the_likeliest_are_counted(local, table, tmp_path):
+    eager = finished(local, local.client.train(table, model="gbdt", epochs=1, recall="yes=1"))
+    job = finished(local, local.client.predict(eager, table, tmp_path / "out.csv"))
+    favoured = (pd.read_csv(tmp_path / "out.csv")["confidence"] < 0.5).sum()
+    assert favoured > 1 and job.result["notes"][0].startswith(f"For {favoured} rows the prediction")
+
+
 def test_predictions_go_down_a_pipe_alone(local, model, table, tmp_path):
     piped = local.run("submit", "predict", model["id"], table, "-o", "-")
     job = re.search(r"Job (\d+) .* succeeded", piped.stderr)[1]
@@ -298,10 +305,17 @@ def test_an_extra_word_is_named_with_what_it_was_likely_for(local, table, tmp_pa
     assert (
         "--try lr=1,2" in local.run("submit", "sweep", table, "--try", "lr", "1,2", expect=2).stderr
     )
+    spaced = local.run("submit", "sweep", table, "--try", "model=gbdt,", "mlp", expect=2)
+    assert "comma: model=gbdt,mlp" in spaced.stderr
     (tmp_path / "my file.csv").touch()
     unquoted = local.run("submit", "train", "a.csv", "--ignore", "Defect", "type", expect=2)
     assert "'Defect type'" in unquoted.stderr
     assert "in quotes" in local.run("submit", "train", tmp_path / "my", "file.csv", expect=2).stderr
+
+
+@pytest.mark.parametrize(("option", "hint"), [("--sheet", "paste"), ("--model", "--try model=A,B")])
+def test_a_repeated_option_is_refused_rather_than_dropped(local, table, option, hint):
+    assert hint in local.run("submit", "train", table, option, "a", option, "b", expect=2).stderr
 
 
 @pytest.mark.parametrize("slip", [["churn"], ["--target", "churn"]])

@@ -57,9 +57,11 @@ def answered(
     ]
     predicted = Counter(ours["prediction"].tolist())
     unread = predicted.pop(None, 0)
+    favoured = ours["confidence"] < probabilities.max(1, initial=0) - 1e-5
     tally = {
         "predicted": predicted,
         "errors": unread,
+        "favoured": int(favoured.sum()),
         "confidence": float(np.nansum(ours["confidence"], dtype=float)),
         "unsure": int(ours["unsure"].sum()) - unread if "unsure" in ours else 0,
     }
@@ -78,12 +80,17 @@ def result(
     confidence = 0.0
     for tally in tallies:
         predicted.update(tally["predicted"])
-        totals.update(errors=tally["errors"], unsure=tally["unsure"])
+        totals.update({name: tally[name] for name in ("errors", "unsure", "favoured")})
         confidence += tally["confidence"]
     job, notes = context.job, []
     if errors := totals["errors"]:
         notes.append(
             f"Could not read {text.count(errors, job.noun)}: {text.some(examples, 3, errors)}."
+        )
+    if favoured := totals["favoured"]:
+        notes.append(
+            f"For {text.count(favoured, job.noun)} the prediction is not the likeliest class, as "
+            "this model favours classes that were rare in training, or given to --recall."
         )
     found = {"model": job.spec["model"], "classes": classes, "notes": notes}
     found |= {"counts": {"predicted": predicted.total(), "errors": errors}}

@@ -44,10 +44,10 @@ def column_facts(columns: Sequence[Column], importance: Mapping[str, float]) -> 
     return sorted(facts, key=lambda column: -importance.get(column.name, -1))
 
 
-def telling(columns: Sequence[Column | ColumnFacts]) -> list[str]:
+def telling(columns: Sequence[Column | ColumnFacts], most: int) -> list[str]:
     """The columns to show of a row: one that names it, and the first few features."""
     named = [column.name for column in columns if column.kind in ("id", "text")]
-    return [*named[:1], *[column.name for column in columns if column.kind in FEATURES][:5]]
+    return [*named[:1], *[column.name for column in columns if column.kind in FEATURES][:most]]
 
 
 def dataset_report(

@@ -31,6 +31,7 @@ FOR_NETWORKS = ("batch_size", "optimizer", "schedule", "weight_decay", "label_sm
 FOR_ROWS = ("categorical", "decimal", "dates", *FOR_TREES)
 QUEUEING = ("experiment", "priority", "after", "queue", "timeout", "device")
 WORKBOOKS = "xls[xm]?|ods"  # their extensions
+ONE_SHEET = "A job reads one sheet. To use several, paste their rows into one."
 # What other tools call our options.
 SYNONYMS = {
     **dict.fromkeys(("target", "column", "class", "y"), "label"),

@@ -34,6 +34,10 @@ The model's scores are `test_accuracy` and the others named `test_…` and `val_
 Those with a slash, such as `val/loss`, are curves, and show their last epoch.
 
 **Artifacts** has `report.html`, which explains the model's mistakes, and `dataset.html`."""
+_ADDED = {  # to the description of a run that has the parameter
+    "best_trial": "The winner is trial-{}. Its options are the parameters named `best_…`.",
+    "curves_of": "The curves show the epochs of {}.",
+}
 
 
 def sync(mlflow: MlflowClient, cluster: Cluster, job_id: int) -> None:
@@ -60,8 +64,9 @@ def _sync(mlflow: MlflowClient, cluster: Cluster, job: Job) -> None:
     params = _params(cluster, job, done)
     error = {"clfq.error": job.error.message[:5000]} if job.error else {}
     tags = {"clfq.attempts": str(job.attempts), "clfq.worker": job.worker or ""} | error
-    if "curves_of" in params and run.data.tags.get(_NOTE) == _DESCRIPTION:
-        tags[_NOTE] = f"{_DESCRIPTION}\n\nThe curves show the epochs of {params['curves_of']}."
+    if done and run.data.tags.get(_NOTE) == _DESCRIPTION:
+        more = [words.format(params[name]) for name, words in _ADDED.items() if name in params]
+        tags[_NOTE] = "\n\n".join([_DESCRIPTION, *more])
     mlflow.log_batch(
         run.info.run_id,
         metrics=_curves(points[job.tracked_points :]),

@@ -58,4 +58,5 @@ def _preview(
         cards.append((samples[number].path, uri, classes[answer], probabilities[0, answer]))
     spec = context.job.spec
     facts = {"total": len(samples), "readable": len(readable), "least": spec["min_confidence"] or 0}
-    return render("preview.html", name=spec["data"], cards=cards, **facts).encode()
+    facts["unread"] = text.some(predicted.unread())
+    return render("preview.html", name=context.job.source, cards=cards, **facts).encode()

@@ -1,7 +1,7 @@
 """Score the shards' predictions against their labels, less what the model was trained on."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,12 +68,13 @@ def run(context: Context) -> Outcome:
     unknown = {label: count for label, count in written.items() if label and label not in numbers}
     cases = [
         (trained_on.sum(), _TRAINED_ON[job.noun]),
-        (sum(unknown.values()), f"of classes that the model lacks ({text.some(unknown, 5)})"),
         (written[None], "with no label"),
     ]
     notes = [
         f"Left out {text.count(int(count), job.noun)} {what}." for count, what in cases if count
     ]
+    warnings = [_lacked(unknown, classes, job.noun)] if unknown else []
+    notes = [*warnings, *notes]
     if validated := int(np.sum(validated_on & ~trained_on)):
         notes.append(
             f"{validated:,} of the scored {job.noun}s were its validation set, so the scores run "
@@ -98,11 +99,18 @@ def run(context: Context) -> Outcome:
     }
     result = {"model": job.spec["model"], "classes": classes, "counts": counts, "notes": notes}
     result |= {"metrics": scores.summary(), "per_class": per_class(scores, classes)}
-    result["warnings"] = list(found.warnings)
+    result["warnings"] = [*warnings, *found.warnings]
     result |= {"read": files.listing(context).how} if job.noun == "row" else {}
     return Outcome(
         files={n: context.store.put(d, cache=True) for n, d in report.files().items()},
         result=result,
+    )
+
+
+def _lacked(unknown: Mapping[str, int], classes: Sequence[str], noun: str) -> str:
+    return (
+        f"Left out {text.count(sum(unknown.values()), noun)} of classes that the model lacks "
+        f"({text.some(unknown, 5)}). To score them, name them as it does: {text.some(classes, 10)}."
     )
 
 

@@ -39,7 +39,7 @@ def evidence(
     ranked: Sequence[ColumnFacts] = (),
 ) -> Evidence:
     """`places` has the file and the line of each pick."""
-    shown, cells = telling(ranked or columns), {}
+    shown, cells = telling(ranked or columns, 5 if ranked else 10), {}
     for name, file in {file.name: file for file, _ in places}.items():
         lines = [line for other, line in places if other.name == name]
         cells[name] = _cells(context, file, lines, columns, shown)

@@ -25,6 +25,7 @@ from clfq.data.tables import CELLS_AT_ONCE, FAULT, LINE, Row, UnreadableTable, p
 from clfq.errors import BadInput
 from clfq.ml.tables.cells import plainly_typed, strings
 from clfq.ml.tables.spelling import bare
+from clfq.specs.base import ONE_SHEET
 
 Opener = Callable[[], BinaryIO]
 
@@ -249,7 +250,9 @@ class Workbook(Grid):
             book = CalamineWorkbook.from_filelike(data)
             titles = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
             if wanted:
-                titles = [pick("Sheet", wanted, book.sheet_names, f"{name} has no such sheet")]
+                hint = f". {ONE_SHEET[:-1]}" * bool(re.search("[,+&]| and ", wanted))
+                absent = f"{name} has no such sheet{hint}"
+                titles = [pick("Sheet", wanted, book.sheet_names, absent)]
             sheets = {
                 title: book.get_sheet_by_name(title, load_merged_cells=False) for title in titles
             }
