@@ -29,7 +29,8 @@ def _about_extra(extra: str, given: list[str], options: set[str]) -> str:
     said = f"Unexpected: {text.cut(extra, 60)}."
     for before, word in pairwise(given):
         if before.endswith(",") and extra.split()[:1] == [word]:
-            return f"{said} Leave out the space after the comma: {shlex.quote(before + word)}"
+            joined = shlex.quote(before + extra.replace(", ", ","))
+            return f"{said} Leave out the space after a comma: {joined}"
         if before == "--try" and "=" not in word:
             return f"{said} Join an option to its values, as in --try {word}={extra}"
     for start, words in product(range(min(len(given), 30)), range(8, 1, -1)):
@@ -58,7 +59,8 @@ class _Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         given = list(args)  # which the parser uses up
         try:
-            self._check_repeats(ctx, list(args))
+            if not (ctx.resilient_parsing or "--help" in args):
+                self._check_repeats(ctx, list(args))
             return super().parse_args(ctx, args)
         except typer.TyperException as error:
             options = {parameter.name for parameter in self.params}
@@ -80,7 +82,7 @@ class _Command(TyperCommand):
         """Typer would keep the last value, and drop the others without a word."""
         option: Any
         for option, times in Counter(self.make_parser(ctx).parse_args(args)[2]).items():
-            if times > 1 and not (option.multiple or option.is_flag or ctx.resilient_parsing):
+            if times > 1 and not (option.multiple or option.is_flag):
                 hint = {"sheet": ONE_SHEET}.get(option.name, "")
                 if option.name in TRIED:
                     hint = (

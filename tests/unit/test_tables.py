@@ -527,6 +527,13 @@ def test_a_date_beyond_trainings_counts_as_one_within_it(read, since, new, like)
     assert found[2] == datetime.fromisoformat(new).weekday()
 
 
+def test_january_after_a_whole_year_is_its_latest_time_but_still_january(read):
+    days = [f"2025-{month:02}-{day:02}" for month in range(1, 13) for day in (1, 15, 28)]
+    model = read(as_csv([[day, label] for day in days * 9 for label in "ab"], ["day", "label"]))
+    new, january, last = model.predicting("day\n2026-01-15\n2025-01-15\n2025-12-28\n").features
+    assert (new[0], new[1]) == (last[0], january[1])
+
+
 def test_a_rows_warning_stays_short_in_a_wide_table(read):
     header = [*(f"x{n}" for n in range(40)), "label"]
     rows = [[*np.random.default_rng(n).random(40), "ab"[n % 2]] for n in range(60)]
@@ -541,6 +548,8 @@ def test_a_file_of_predictions_is_read_by_its_own_columns_not_ours(read):
     header = ["warning_input" if name == "city" else name for name in HEADER]
     again = as_csv([[*row, "no", ""] for row in ROWS], [*header, "prediction", "warning"])
     np.testing.assert_array_equal(model.predicting(again).features, model.features)
+    other = as_csv([[*row, "no", 0] for row in ROWS], [*HEADER, "prediction", "balance_input"])
+    np.testing.assert_array_equal(read(CLEAN).predicting(other).features, read(CLEAN).features)
 
 
 def test_a_caller_is_never_told_a_column_of_many_names(read):

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from clfq import text
 from clfq.ml import answers, classifier
 from clfq.ml.answers import Calibration, Floats
+from clfq.ml.tables.names import RENAMED
 from clfq_worker.context import Context
 
 CELLS_AT_ONCE = 2_000_000
@@ -48,7 +49,7 @@ def answered(
     names = [
         name
         if name not in ours
-        else next(new for n in count(1) if (new := name + "_input" * n) not in taken)
+        else next(new for n in count(1) if (new := name + RENAMED * n) not in taken)
         for name in inputs.column_names
     ]
     arrays = [
@@ -90,7 +91,7 @@ def result(
     if favoured := totals["favoured"]:
         notes.append(
             f"For {text.count(favoured, job.noun)} the prediction is not the likeliest class, as "
-            "this model favours classes that were rare in training, or given to --recall."
+            "this model was trained to find rare classes, or to meet a --recall."
         )
     found = {"model": job.spec["model"], "classes": classes, "notes": notes}
     found |= {"counts": {"predicted": predicted.total(), "errors": errors}}

@@ -24,8 +24,8 @@ _FEATURES = (
     "otherwise `common` + 1; compare in lower case. A date gives days since 1970, those days "
     "modulo 365.2425, the weekday from Monday as 0 and, unless `whole`, the hour. If `bounded`, "
     "the first is clipped to `low` and `high`, which are in seconds. Where those are under a year "
-    "apart, a date more than 31 days outside them first moves by whole years towards their middle, "
-    "and the second is taken from the clipped day too."
+    "apart, move the date by whole years towards their middle and then clip it: that day gives the "
+    "second, and the first too if the date was more than 31 days outside them."
 )
 
 

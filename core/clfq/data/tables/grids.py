@@ -250,7 +250,7 @@ class Workbook(Grid):
             book = CalamineWorkbook.from_filelike(data)
             titles = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
             if wanted:
-                hint = f". {ONE_SHEET[:-1]}" * bool(re.search("[,+&]| and ", wanted))
+                hint = f". {ONE_SHEET[:-1]}" * bool(re.search("[,+]| and ", wanted))
                 absent = f"{name} has no such sheet{hint}"
                 titles = [pick("Sheet", wanted, book.sheet_names, absent)]
             sheets = {

@@ -179,12 +179,12 @@ class Column:
         """New dates nearly always lie beyond training's, where a network would make things up."""
         first, last = (self.low / _DAY, self.high / _DAY) if self.bounded else (-np.inf, np.inf)
         times = seconds / _DAY
-        days, known = np.floor(times), times.clip(first, last)
-        if brief := last - first < _YEAR:  # time and season are one, so go to that season
-            years = np.round((times - (first + last) / 2) / _YEAR) * (np.abs(times - known) > 31)
-            known = (times - np.round(years * _YEAR)).clip(first, last)
-        season = (np.floor(known) if brief else days) % _YEAR
-        return [known, season, (days + 3) % 7, seconds % _DAY / 3600]
+        known, season = times.clip(first, last), times
+        if last - first < _YEAR:  # time and season are one, so go to the nearest season
+            years = np.round((times - (first + last) / 2) / _YEAR)
+            season = (times - np.round(years * _YEAR)).clip(first, last)
+            known = np.where(np.abs(times - known) > 31, season, known)
+        return [known, np.floor(season) % _YEAR, (np.floor(times) + 3) % 7, seconds % _DAY / 3600]
 
     def _codes(self) -> dict[str, int]:
         """A column that had a word for yes and one for no also takes the others."""

@@ -1,5 +1,6 @@
 """Finding a model's columns in a table that may order, case or extend them otherwise."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,6 +9,8 @@ from ..wording import some
 from .spelling import bare, folded
 
 FEATURES = ("number", "date", "category")  # the kinds of column that a model reads
+RENAMED = "_input"  # in predictions, follows the name of a column that clashes with one of ours
+_OURS = re.compile(r"(prediction|confidence)(_[0-9]+)?|p_.+|unsure|error|warning")
 
 
 def unnamed(count: int) -> list[str]:
@@ -53,8 +56,9 @@ def match(columns: Sequence[Mapping[str, Any]], names: Sequence[str]) -> dict[st
     exact = set(ours) & set(names)
     rest = [name for name in names if name not in exact]
     found = {name: name if name in exact else find(name, rest) for name in ours}
-    if "prediction" in names:  # in our own output, a column with one of our names was renamed
-        found |= {name: f"{name}_input" for name in ours if f"{name}_input" in rest}
+    for name, theirs in found.items() if "prediction" in names else ():  # a file that we wrote
+        if theirs and _OURS.fullmatch(theirs) and theirs + RENAMED in rest:
+            found[name] = theirs + RENAMED
     if absent := [c["name"] for c in columns if c["kind"] in FEATURES and not found[c["name"]]]:
         noun = "columns" if len(absent) > 1 else "column"
         said = f"The model needs the {noun} {some(absent, 12)}, which the data lacks."
