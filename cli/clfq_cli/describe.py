@@ -171,11 +171,9 @@ def _results(job: Job) -> list[tuple[str, str]]:
         facts.append(("Winner", f"job {result['best_trial']}, by validation {by}: {best}"))
     else:
         facts += [("" if n else "By class", line) for n, line in enumerate(_by_class(result))]
-    if uri := result.get("model_uri"):
-        kept = f"; kept epoch {result['best_epoch']}" if result["best_epoch"] else ""
-        facts += [("Model", result["model"] + kept), ("", uri)]
-    elif "model" in result:
-        facts.append(("Model", result["model"]))
+    if "model" in result:
+        kept = f"; kept epoch {result['best_epoch']}" if result.get("best_epoch") else ""
+        facts.append(("Model", result["model"] + kept))
     return facts + [("Warning", warning) for warning in warnings]
 
 

@@ -12,7 +12,7 @@ import typer
 
 from clfq.client import Client
 from clfq.errors import Unreachable
-from clfq.jobs.record import Job, Progress
+from clfq.jobs.record import PUBLISH, Job, Progress
 from clfq.jobs.steps import activity
 from clfq_cli import describe
 from clfq_cli.terminal import say, say_json, terminal
@@ -36,7 +36,8 @@ class _Display:
             )
         if job.finished:
             return
-        if time.monotonic() > self._began + 15:  # a long job may be worth cancelling for these
+        # A long job may be worth cancelling for these.
+        if time.monotonic() > self._began + 15 and job.step not in ("crown", PUBLISH.name):
             for warning in (job.result or {}).get("warnings", [])[self._warned :]:
                 self._warned += 1
                 terminal.note(f"Warning: {warning}")

@@ -43,7 +43,9 @@ def _submit(
 ) -> None:
     client = Client(reporter=terminal)
     if dry_run:
-        found = client.dry_run(kind, output=output, **options)
+        found = client.dry_run(
+            kind, output=None if output == STDOUT else output, force=force, **options
+        )
         return say_json(found) if as_json else say(*describe.dry_run(found))
     spec = SPECS[kind].parse(**options)
     if output == STDOUT:

@@ -49,6 +49,18 @@ def _named(thing: PathLike | JobLike) -> str:
     return str(thing) if isinstance(thing, int) else os.fspath(thing)
 
 
+def _check_output(spec: Spec, output: PathLike | None, force: bool) -> bool:
+    """Returns whether a file there may be replaced."""
+    from clfq import outputs
+
+    if isinstance(spec, PredictSpec) and output is not None:
+        if Path(output).resolve() == Path(spec.data).resolve():
+            raise BadInput(f"{output} is the input. Give the predictions a file of their own.")
+        force = force or spec.append
+        outputs.check_predictions_path(Path(output), force, spec.preview)
+    return force
+
+
 def load_model(model: PathLike | JobLike, *, device: str | None = None) -> "Classifier":
     """A model in this process: any MODEL or, with no cluster, a folder that `fetch` wrote."""
     return Client().load_model(model, device=device)
@@ -104,7 +116,13 @@ class Client:
 
     @reaching()
     def dry_run(
-        self, kind: str, data: PathLike | Job, output: PathLike | None = None, **options: Any
+        self,
+        kind: str,
+        data: PathLike | Job,
+        output: PathLike | None = None,
+        *,
+        force: bool = False,
+        **options: Any,
     ) -> "DryRun":
         """How a job of this kind would read the data, and what it would run. Nothing is queued."""
         from clfq.submission import prepare
@@ -113,6 +131,7 @@ class Client:
             raise BadInput(f"There is no kind of job {kind}. There are: {', '.join(specs.SPECS)}.")
         options |= {"model": _named(options["model"])} if options.get("model") else {}
         spec = specs.SPECS[kind].parse(data=_named(data), **options)
+        _check_output(spec, output, force)
         return prepare(spec, self.settings, lambda: self.cluster, self._reporter, output).dry_run()
 
     @reaching()
@@ -124,11 +143,7 @@ class Client:
         from clfq import outputs
         from clfq.submission import prepare
 
-        if isinstance(spec, PredictSpec) and output is not None:
-            if Path(output).resolve() == Path(spec.data).resolve():
-                raise BadInput(f"{output} is the input. Give the predictions a file of their own.")
-            force = force or spec.append
-            outputs.check_predictions_path(Path(output), force, spec.preview)
+        force = _check_output(spec, output, force)
         draft = prepare(spec, self.settings, self._join_or_start, self._reporter, output).draft()
         if output is not None:
             outputs.check_room(Path(output), sum(shard.size for shard in draft.shards))

@@ -126,6 +126,19 @@ def test_a_held_out_file_with_nothing_to_score_fails_the_job(local, table, tmp_p
     assert job.error.cause == "bad_input" and "same features as a row in train" in job.error.message
 
 
+def test_a_training_that_blows_up_fails_rather_than_giving_a_model(local, table):
+    job = local.client.wait(local.client.train(table, model="mlp", lr=50, epochs=3), 60)
+    assert job.state == "failed" and "diverged. Try a lower --lr" in job.error.message
+
+
+def test_a_dry_run_refuses_the_output_that_the_job_would(local, model, table, tmp_path):
+    (taken := tmp_path / "taken.csv").touch()
+    command = "submit", "predict", model["id"], table, "--dry-run", "-o"
+    assert "is the input" in local.run(*command, table, expect=2).stderr
+    assert "--force" in local.run(*command, taken, expect=2).stderr
+    assert "nothing was queued" in local.run(*command, taken, "--force").stdout
+
+
 def test_predictions_never_replace_their_input(local, model, table):
     refused = local.run("submit", "predict", model["id"], table, "-o", table, "--force", expect=2)
     assert "is the input" in refused.stderr
@@ -177,7 +190,7 @@ def test_an_id_that_follows_the_label_is_not_learnt_and_a_giveaway_is_named(loca
     (tmp_path / "a.csv").write_text(as_csv(rows, ["id", "x", "z", "label"]))
     result = finished(local, local.client.train(tmp_path / "a.csv")).result
     assert result["metrics"]["test_accuracy"] < 0.75 and "Left out as ids: id." in result["notes"]
-    assert result["notes"][0].startswith("It has learnt little or nothing")
+    assert result["warnings"][0].startswith("It has learnt little or nothing")
 
     (tmp_path / "b.csv").write_text(
         as_csv([[*row, row[3] * 2] for row in rows], ["id", "x", "z", "label", "code"])

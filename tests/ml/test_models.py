@@ -199,6 +199,14 @@ def test_the_report_stays_small_with_many_classes():
     assert not any(b"<class" in content for content in files.values())
 
 
+def test_a_heads_rate_is_not_turned_on_the_trunk_by_augmentation():
+    options = TrainSpec(data="a", lr=0.05, augment="strong").model_dump()
+    with pytest.raises(BadInput, match="would ruin"):
+        for_backbone({}, True, 500, options)
+    for insisting in ({"tune": "last"}, {"optimizer": "sgd"}):
+        assert for_backbone({}, True, 500, options | insisting).body.lr == 0.05
+
+
 @pytest.mark.parametrize(("rate", "tuned"), [(1e-4, True), (1e-3, False), (0.1, False)])
 def test_a_given_rate_is_adams_and_settles_what_is_trained(rate, tuned):
     made = for_backbone({}, True, 500, TrainSpec(data="a", lr=rate).model_dump())

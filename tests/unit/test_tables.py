@@ -428,8 +428,8 @@ def test_slips_among_numbers_are_named_and_stay_out_of_the_range(read):
         row[3] = cell
     for seed in range(4):
         model = read(as_csv(rows), seed=seed)
-        assert "balance is -999 on line 2, balance is 41200 on line 3, " in model.notes
-        assert "balance is 3.75 on line 7." in model.notes
+        assert "balance is -999 on line 2, balance is 41200 on line 3" in model.notes
+        assert "balance is 3.75 on line 7 (the rest are " in model.notes
         assert 'balance is "lost" on line 6' in model.notes
         found = model.predicting(as_csv(rows[:5]))
         assert not found.errors and unseen_rows(found)["balance"] == [0, 1]

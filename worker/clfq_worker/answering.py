@@ -89,9 +89,10 @@ def result(
             f"Could not read {text.count(errors, job.noun)}: {text.some(examples, 3, errors)}."
         )
     if favoured := totals["favoured"]:
+        recall = context.model_config()["calibration"]["thresholds"]
         notes.append(
             f"For {text.count(favoured, job.noun)} the prediction is not the likeliest class, as "
-            "this model was trained to find rare classes, or to meet a --recall."
+            f"this model was trained to {'meet a --recall' if recall else 'find rare classes'}."
         )
     found = {"model": job.spec["model"], "classes": classes, "notes": notes}
     found |= {"counts": {"predicted": predicted.total(), "errors": errors}}

@@ -1,5 +1,6 @@
 """What a training commits, for images and for rows: its model, scores, report and recipe."""
 
+import math
 import platform
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -70,13 +71,16 @@ def conclude(
 ) -> Outcome:
     job, at = context.job, resumable.learner.position
     dataset, scores = job.result or {}, trained.scores.get(trained.split or "")
+    warnings = list(dataset.get("warnings", ()))
     notes = [*trained.notes, *_threshold_notes(trained, job.noun)]
     if scores and len(scores.labels) < _FEW_SCORED:
         few = text.count(len(scores.labels), f"{trained.split} {job.noun}")
         notes.insert(0, f"With only {few} to go by, the scores say little.")
-    elif scores and (note := learnt_nothing(scores, trained.classes)):
-        notes.insert(0, note)
-    shown = [*dataset.get("warnings", ()), *notes]
+    elif scores and (verdict := learnt_nothing(scores, trained.classes)):
+        _check_not_diverged(at.curves, len(trained.classes))
+        rate = " Try it without --lr." * bool(job.spec["lr"])
+        warnings.append(f"{verdict}{rate} Check that these are the labels you meant.")
+    shown = [*warnings, *notes]
     if scores and (unscored := list(compress(trained.classes, scores.support == 0))):
         shown.append(f"No {trained.split} {job.noun} is of these classes: {text.some(unscored)}.")
     if skipped := dataset["counts"]["skipped"]:
@@ -109,7 +113,8 @@ def conclude(
             for name, value in found.summary().items()
         },
         "per_class": per_class(scores, trained.classes) if scores else {},
-        "notes": list(dict.fromkeys([*dataset.get("warnings", ()), *notes, *dataset["notes"]])),
+        "warnings": warnings,
+        "notes": list(dict.fromkeys([*warnings, *notes, *dataset["notes"]])),
     }
     context.log(f"the model that is kept: {trained.title}")
     settled = {name: value for name, value in trained.options.items() if value is not None}
@@ -119,6 +124,13 @@ def conclude(
     return Outcome(
         output={"params": params}, files=files, result=dataset | result, points=resumable.points()
     )
+
+
+def _check_not_diverged(curves: Sequence[Mapping[str, float]], classes: int) -> None:
+    """Such a model is sure of itself, and no better than guessing."""
+    worst = max(point["train/loss"] for point in curves)
+    if worst > 5 * max(1, math.log(classes)):
+        raise BadInput(f"The loss rose to {worst:,.0f}: training diverged. Try a lower --lr.")
 
 
 def stopped(context: Context, resumable: Resumable[Any]) -> Outcome:

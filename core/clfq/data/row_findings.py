@@ -95,6 +95,9 @@ def _outliers(file: Labelled, columns: Sequence[Column]) -> list[str]:
     for column in (column for column in columns if column.kind == "number"):
         values = column.values(cells := file.sheet.cells[column.name], file.sheet)
         low, high = usual_range(values[present := file.usable & np.isfinite(values)])
-        for row in np.flatnonzero(present & ((values < low) | (values > high))).tolist():
+        far = np.flatnonzero(present & ((values < low) | (values > high))).tolist()
+        for row in far:
             places.append(f"{column.name} is {cells[row]} on line {file.lines[row]}")
+        if far:
+            places[-1] += f" (the rest are {low:.7g} to {high:.7g})"
     return [f"Check these numbers, far from the rest: {text.some(places, 4)}."] if places else []

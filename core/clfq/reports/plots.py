@@ -44,7 +44,7 @@ def _chart(title: str, x_label: str, lines: Mapping[str, Line], kept: int | None
         title=title,
         x_label=x_label,
         x_ticks=[(at_x(x), f"{x:g}") for x in x_ticks],
-        y_ticks=[(at_y(y), re.sub(r"e\+0?", "e", f"{y:g}")) for y in y_ticks],
+        y_ticks=[(at_y(y), re.sub(r"e\+0?", "e", f"{y:.5g}")) for y in y_ticks],
         lines={name: [(at_x(x), at_y(y)) for x, y in line] for name, line in lines.items()},
         kept=at_x(kept) if kept else None,
     )

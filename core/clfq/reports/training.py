@@ -79,7 +79,7 @@ def learnt_nothing(scores: Scores, classes: Sequence[str]) -> str | None:
     commonest = classes[int(scores.support.argmax())]
     return (
         f"It has learnt little or nothing: always answering {commonest} would be right "
-        f"{shares.max():.0%} of the time. Check that these are the labels you meant."
+        f"{shares.max():.0%} of the time."
     )
 
 

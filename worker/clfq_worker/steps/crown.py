@@ -20,12 +20,13 @@ def run(context: Context) -> Outcome:
     trials.sort(key=lambda trial: trial.id != winner.id)
     options = trials[0].options
     result = {k: v for k, v in (winner.result or {}).items() if k not in ("run_id", "model_uri")}
+    result |= {k: (sweep.result or {}).get(k, []) for k in ("notes", "warnings")}  # the dataset's
     result |= {"best_trial": winner.id, "best_options": options}
     result |= {"trials": [trial.model_dump() for trial in trials]}
     if (ranked_on := result["counts"]["val"]) < _FEW and trials[1:]:
         few = text.count(ranked_on, f"validation {sweep.noun}")
         lucky = f"Only {few} ranked the trials, so the winner may be lucky."
-        result["warnings"] = [*result.get("warnings", ()), lucky]
+        result["warnings"] = [*result["warnings"], lucky]
     # The step now runs as the winner, but outside a sweep, so it scores on test too.
     context.job = winner.model_copy(
         update={"sweep": None, "checkpoint": winner.files[FINAL], "spec": spec, "result": result}
@@ -33,7 +34,6 @@ def run(context: Context) -> Outcome:
     outcome = (train.run if sweep.noun == "image" else fit.run)(context)
 
     result = outcome.result or {}
-    result["notes"] = list(dict.fromkeys([*result["notes"], *(sweep.result or {})["notes"]]))
     if failed := [trial for trial in trials if trial.state == "failed"]:
         count = text.count(len(failed), "trial")
         result["notes"].append(f"{count} failed. Job {failed[0].id}: {failed[0].error}")

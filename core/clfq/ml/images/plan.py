@@ -4,14 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from .. import auto
+from .. import BadInput, auto
 from ..recipe import Recipe, epochs_for
 from . import cnn
 from .augment import PRESETS
 
-_LEAST_FOR_A_HEAD = (
-    3e-4  # a lower rate leaves a head undertrained; a much higher one wrecks a trunk
-)
+# On Adam's scale: a lower rate leaves a head undertrained, and a higher one wrecks a trunk.
+_LEAST_FOR_A_HEAD, _MOST_FOR_A_TRUNK = 3e-4, 3e-3
 
 
 @dataclass(frozen=True)
@@ -91,6 +90,11 @@ def for_backbone(
     asks_for_views = body.augment != light or options["augment"] == "light"
     if tune is None and asks_for_views and body.augment != PRESETS["none"]:
         tune = "last"
+        if body.lr > _MOST_FOR_A_TRUNK and body.optimizer != "sgd":
+            raise BadInput(
+                f"Augmentation fine-tunes the pretrained layers, which --lr {rate:g} would ruin. "
+                "Leave the rate out, or keep it between 0.00001 and 0.001."
+            )
     # Adapting the early layers too takes more images than most datasets have.
     depth = "all" if images >= 5000 else "last"
     if tune is None and rate:
