@@ -534,6 +534,19 @@ def test_january_after_a_whole_year_is_its_latest_time_but_still_january(read):
     assert (new[0], new[1]) == (last[0], january[1])
 
 
+def test_each_total_of_sheets_that_were_pasted_together_is_skipped(read):
+    total = ["Total", "", "", 99999, "", ""]
+    model = read(as_csv([*ROWS[:60], total, *ROWS[60:], total]))
+    assert "lines 62, 123 (a total or average)" in model.notes
+    np.testing.assert_array_equal(model.features, read(CLEAN).features)
+    kinds = [
+        [kind, n, "" if kind == "total" else 1, n % 2]
+        for n in range(20)
+        for kind in ("total", "left", "right")
+    ]
+    assert read(as_csv(kinds, ["kind", "x", "side", "label"])).table.rows == 60
+
+
 def test_a_rows_warning_stays_short_in_a_wide_table(read):
     header = [*(f"x{n}" for n in range(40)), "label"]
     rows = [[*np.random.default_rng(n).random(40), "ab"[n % 2]] for n in range(60)]

@@ -78,7 +78,7 @@ def conclude(
         notes.insert(0, f"With only {few} to go by, the scores say little.")
     elif scores and (verdict := learnt_nothing(scores, trained.classes)):
         _check_not_diverged(at.curves, len(trained.classes))
-        rate = " Try it without --lr." * bool(job.spec["lr"])
+        rate = " Try a lower --lr, or the default." * bool(job.spec["lr"])
         warnings.append(f"{verdict}{rate} Check that these are the labels you meant.")
     shown = [*warnings, *notes]
     if scores and (unscored := list(compress(trained.classes, scores.support == 0))):

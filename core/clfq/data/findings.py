@@ -1,5 +1,6 @@
 """What in a dataset needs its owner's attention, for the terminal and for the report."""
 
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
@@ -47,8 +48,11 @@ class Findings:
     def warnings(self) -> list[str]:
         sizes = Counter(str(sample.label) for sample in self._samples if not sample.error)
         named = ", ".join(f"{name} ({text.count(sizes[name], 'image')})" for name in slips(sizes))
-        advice = "Correct any mistyped label. If a folder is no class, --ignore it."
-        return [f"Taken as a class, though all but empty: {named}. {advice}"] if named else []
+        if not named:
+            return []
+        ignore = f"--ignore {shlex.quote(slips(sizes)[0])}"
+        advice = f"Correct any mistyped label. Leave out a folder that is no class with {ignore}."
+        return [f"Taken as a class, though all but empty: {named}. {advice}"]
 
     def skips(self) -> list[str]:
         reasons = list(self.skipped.items())

@@ -83,7 +83,8 @@ class SweepSpec(TrainSpec):
     def check(self, noun: str) -> None:
         """A trial may fail for its mix of options, but each value must work in some mix."""
         if not self.tries:
-            rates = "0.01..0.1" if noun == "row" else "1e-4..1e-2"
+            tunes = self.given(("augment", *VIEWS)) or self.tune in ("last", "all")
+            rates = "0.01..0.1" if noun == "row" else "1e-5..1e-3" if tunes else "1e-4..1e-2"
             raise BadInput(f"A sweep needs values to try, such as --try lr={rates} --trials 8.")
         if self.total > MAX_TRIALS:
             raise BadInput(

@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,14 @@ _RULE = re.compile(r"[-=_*:+`~]{3,}")
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|mean|average|avg|median):?")
 _AFTER_TOTAL = re.compile(r"(min(imum)?|max(imum)?|count|n|sd|se|st\.?d\.? ?(dev|ev)?\.?):?")
 _FOOTER_ROWS = 8
+
+
+def _is_title(block: pa.Table, place: int, cell: str) -> bool:
+    """One row has it, or the few that have it all leave out a column which most rows fill."""
+    alike = np.array([other == cell for other in block[place].to_pylist()])
+    filled = (whole_numbers(pc.binary_length(column)) > 0 for column in block.columns[:-2])
+    gap = alike.mean() <= 0.1 and any(f.mean() > 0.5 and not f[alike].any() for f in filled)
+    return bool(alike.sum() == 1 or gap)
 
 
 class Table:
@@ -93,14 +102,14 @@ class Table:
         first, *_, last = block.column(0), block.column(len(self.names) - 1)
         header = list(map(folded, self._header))
         again = f"|\\Q{self._header[0].strip()}\\E" if header and "\\" not in header[0] else ""
-        starts = rf"(?i)^[\s\x{{feff}}]*(|[-=_*:+`~]{{3,}}|#.*{again})\s*$"
+        starts = rf"(?i)^[\s\x{{feff}}]*(|[-=_*:+`~]{{3,}}|#.*|(grand |sub)?totals?:?{again})\s*$"
         suspects = pc.indices_nonzero(pc.match_substring_regex(first, starts)).to_pylist()
         if len(self.names) > 2:  # a remark fills only the first cell
             blank = [whole_numbers(pc.binary_length(c)) for c in (block[1], last)]
             suspects += np.flatnonzero(blank[0] + blank[1] == 0).tolist()
 
         margin = next((place for place, name in enumerate(header) if name), 0)
-        strays, last_total = [], -2
+        strays, last_total, is_title = [], -2, cache(partial(_is_title, block))
         for row in sorted({*suspects, *range(len(block))[-_FOOTER_ROWS:]}):
             *cells, line, _ = (column[row].as_py() for column in block.columns)
             keys = list(map(folded, cells))
@@ -115,7 +124,7 @@ class Table:
                 self._skipped["a rule"].append(line)
             elif keys[0].startswith("# ") or (alone and re.search("[:#]| .* ", filled[0])):
                 self._skipped["a remark"].append(line)
-            elif summary and self._sums(block, cells, filled):
+            elif summary and self._sums(cells, filled, is_title):
                 self._skipped["a total or average"].append(line)
                 last_total = row
             elif filled:
@@ -124,13 +133,13 @@ class Table:
         edges = zip([-1, *strays], [*strays, len(block)], strict=True)
         return pa.concat_tables(block.slice(after + 1, end - after - 1) for after, end in edges)
 
-    def _sums(self, block: pa.Table, cells: list[str], filled: list[str]) -> bool:
+    def _sums(self, cells: list[str], filled: list[str], is_title: Callable[..., bool]) -> bool:
         """Rather than being a row whose category is `total` or `average`."""
         place = next(place for place, cell in enumerate(cells) if cell.strip())
         names = [bare(self.names[place])] if self._header else self._categories
         if any(filled[0] in self._categories.get(name, ()) for name in names):
             return False
-        return all(map(number, filled[1:])) and block[place].to_pylist().count(cells[place]) == 1
+        return all(map(number, filled[1:])) and is_title(place, cells[place])
 
     def how(self) -> str:
         """Once it has been read."""

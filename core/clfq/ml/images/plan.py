@@ -93,7 +93,7 @@ def for_backbone(
         if body.lr > _MOST_FOR_A_TRUNK and body.optimizer != "sgd":
             raise BadInput(
                 f"Augmentation fine-tunes the pretrained layers, which --lr {rate:g} would ruin. "
-                "Leave the rate out, or keep it between 0.00001 and 0.001."
+                f"Give rates of at most {_MOST_FOR_A_TRUNK}; 0.0001 is usual."
             )
     # Adapting the early layers too takes more images than most datasets have.
     depth = "all" if images >= 5000 else "last"
