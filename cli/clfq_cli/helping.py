@@ -21,6 +21,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 _BOUNDS = re.compile(r" +\[\S*x[<>]=\S*\]$")  # a refusal gives them, where they matter
 _EXTRA = re.compile(r"extra argument\S* \((.*)\)", re.DOTALL)
 _NAMING = ("--ignore", "--categorical", "--label", "--group-by", "--sheet", "--experiment")
+_FOR_EXTRA: dict[str | None, str] = {
+    "workers": "This lists them. To set how many: clfq up --workers N",
+    "promote": "A name has no spaces, as in: clfq promote 9 batch-outcome@prod",
+}
 _HEADINGS = ("Arguments", "Options", "Data", "Images", "Augmentation", "Tables", "The queue")
 
 
@@ -66,8 +70,10 @@ class _Command(TyperCommand):
             options = {parameter.name for parameter in self.params}
             if "data" in options and (extra := _EXTRA.search(str(error))):
                 raise BadInput(_about_extra(extra[1], given, options)) from None
-            if self.name == "workers" and _EXTRA.search(str(error)):
-                raise BadInput("This lists them. To set how many: clfq up --workers N") from None
+            if self.name in _FOR_EXTRA and (extra := _EXTRA.search(str(error))):
+                raise BadInput(
+                    f"Unexpected: {text.cut(extra[1], 60)}. {_FOR_EXTRA[self.name]}"
+                ) from None
             if "output" in options and "Missing argument 'DATA'" in error.format_message():
                 raise BadInput(
                     "Give the model and then the data, as in `clfq submit predict 2 new-photos/`. "

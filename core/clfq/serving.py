@@ -45,7 +45,7 @@ def serve(name: str, files: Mapping[str, bytes], host: str, port: int, reporter:
     ]
     if host != LOOPBACK:
         reporter.note("This server has no password: whoever can reach it can use the model.")
-    reporter.note(f"Serving {name}, until Ctrl-C. {service.usage}")
+    reporter.note(f"Serving {name}, until it is stopped. {service.usage}")
     app = Starlette(
         routes=routes, exception_handlers={404: service.explain}, max_body_size=_MAX_REQUEST_BYTES
     )

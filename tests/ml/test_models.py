@@ -200,11 +200,12 @@ def test_the_report_stays_small_with_many_classes():
 
 
 def test_a_heads_rate_is_not_turned_on_the_trunk_by_augmentation():
-    options = TrainSpec(data="a", lr=0.05, augment="strong").model_dump()
-    with pytest.raises(BadInput, match="would ruin"):
-        for_backbone({}, True, 500, options)
+    for views in ({"augment": "strong"}, {"flip": False}):
+        with pytest.raises(BadInput, match="would ruin"):
+            TrainSpec(data="a", lr=0.05, **views).check("image")
     for insisting in ({"tune": "last"}, {"optimizer": "sgd"}):
-        assert for_backbone({}, True, 500, options | insisting).body.lr == 0.05
+        (spec := TrainSpec(data="a", lr=0.05, augment="strong", **insisting)).check("image")
+        assert for_backbone({}, True, 500, spec.model_dump()).body.lr == 0.05
 
 
 @pytest.mark.parametrize(("rate", "tuned"), [(1e-4, True), (1e-3, False), (0.1, False)])

@@ -80,7 +80,7 @@ def test_trees_and_a_network_are_each_tried_with_their_own_options():
 
 
 def test_a_wide_range_is_searched_on_a_log_scale_and_whole_numbers_stay_whole():
-    spec = sweep("lr=1e-6..1", "batch-size=16..64", "flip=true,false", trials=100)
+    spec = sweep("lr=1e-6..1", "batch-size=16..64", "flip=true,false", trials=100, model="cnn")
     trials = [spec.trial(options) for options in islice(proposals(spec, []), 30)]
     assert sum(trial.lr < 1e-3 for trial in trials) > 8 < sum(trial.lr > 1e-3 for trial in trials)
     assert all(16 <= trial.batch_size <= 64 for trial in trials)

@@ -271,7 +271,7 @@ def test_at_prediction_a_column_may_be_new_in_its_values_but_not_absent(read):
         "extra,Visits,balance,CITY,joined\nx,?,12.5,Oslo,2024-01-31\nx,2,lots,Zürich,2024-02-01\n"
     )
     assert unseen_rows(found) == {"city": [0]}
-    assert found.errors == {1: 'balance is "lots", which is not a number'}
+    assert found.errors == {1: 'balance is "lots", which is not a plain number'}
     assert "needs the column city" in refusal(model.predicting, CLEAN.replace("city", "town"))
 
 
@@ -362,6 +362,10 @@ def test_numbers_keep_their_scale(read):
     assert model.predicting("x\n45%\n").errors
     shares = read(column("45%", "10%", "7.5%")).predicting("x\n0.45\n45%\n45\n")
     assert shares.features[0] == shares.features[1] and list(shares.errors) == [2]
+    model = read(column("0.45", "0.1", "0.75"))
+    for others in ("", "0.5\n", "0.5\n0.6\n", "60%\n0.6\n"):
+        found = model.predicting(f"x\n45%\n{others}")
+        assert not found.errors and found.features[0, 0] == np.float32(0.45)
     assert "--decimal" in refusal(
         read, column("3.027", "7.960").replace(",", ";").replace(".", ",")
     )

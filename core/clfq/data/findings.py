@@ -52,7 +52,7 @@ class Findings:
             return []
         ignore = f"--ignore {shlex.quote(slips(sizes)[0])}"
         advice = f"Correct any mistyped label. Leave out a folder that is no class with {ignore}."
-        return [f"Taken as a class, though all but empty: {named}. {advice}"]
+        return [f"Very rare, but trained on as a class: {named}. {advice}"]
 
     def skips(self) -> list[str]:
         reasons = list(self.skipped.items())

@@ -53,7 +53,7 @@ def _slips(file: Labelled) -> list[str]:
         f"{text.quoted(name)} on {text.lines(file.lines[numbers == names.index(name)].tolist())}"
         for name in slips(dict(zip(names, sizes.tolist(), strict=True)))
     )
-    said = f"Taken as a class, though all but empty: {places}. Correct or clear any slip."
+    said = f"Very rare, but trained on as a class: {places}. Correct any mistyped label."
     return [said] if places else []
 
 

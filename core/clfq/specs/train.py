@@ -14,6 +14,8 @@ from clfq.recipes.layers import Layer
 from clfq.specs.base import FOR_NETWORKS, FOR_TREES, VIEWS, Device, Name, Share
 from clfq.specs.preprocess import PreprocessSpec
 
+_MOST_FOR_A_TRUNK = 0.003  # as Adam's rate
+
 
 def _augmentation(most: float, title: str, description: str) -> Any:
     return Field(None, ge=0, le=most, title=title, description=description)
@@ -127,6 +129,13 @@ class TrainSpec(PreprocessSpec):
         varied = any(getattr(self, name) for name in VIEWS) or self.augment not in (None, "none")
         if self.tune == "head" and varied:
             raise BadInput("--tune head sees each image once, so cannot augment. Use --tune last.")
+        tunes = varied or (self.given(VIEWS) and self.augment != "none")
+        chosen = untrained or self.tune or self.optimizer == "sgd"
+        if tunes and not chosen and (self.lr or 0) > _MOST_FOR_A_TRUNK:
+            raise BadInput(
+                f"Augmentation fine-tunes pretrained layers, which --lr {self.lr:g} would ruin. "
+                f"Give at most {_MOST_FOR_A_TRUNK} (0.0001 is usual), or --model cnn."
+            )
 
     def _check_table_model(self) -> None:
         if not (parts := TABLE_MODELS.get(self.model)):

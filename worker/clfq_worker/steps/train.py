@@ -128,7 +128,7 @@ def _notes(fitting: Fitting, trainer: Trainer, spec: dict[str, Any]) -> list[str
         )
     frozen_at_a_rate = fitting.stage == "head" and spec["lr"]  # which would not suit fine-tuning
     untried = {
-        "--augment strong" + " with a rate near 0.0001" * bool(frozen_at_a_rate): spec["augment"]
+        "--augment strong" + " with --lr near 0.0001" * bool(frozen_at_a_rate): spec["augment"]
         != "strong"
         and spec["tune"] != "head",
         "a pretrained --model": not fitting.features,

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from .. import BadInput, auto
+from .. import auto
 from ..recipe import Recipe, epochs_for
 from . import cnn
 from .augment import PRESETS
 
-# On Adam's scale: a lower rate leaves a head undertrained, and a higher one wrecks a trunk.
-_LEAST_FOR_A_HEAD, _MOST_FOR_A_TRUNK = 3e-4, 3e-3
+_LEAST_FOR_A_HEAD = (
+    3e-4  # a lower rate leaves a head undertrained; a much higher one wrecks a trunk
+)
 
 
 @dataclass(frozen=True)
@@ -90,11 +91,6 @@ def for_backbone(
     asks_for_views = body.augment != light or options["augment"] == "light"
     if tune is None and asks_for_views and body.augment != PRESETS["none"]:
         tune = "last"
-        if body.lr > _MOST_FOR_A_TRUNK and body.optimizer != "sgd":
-            raise BadInput(
-                f"Augmentation fine-tunes the pretrained layers, which --lr {rate:g} would ruin. "
-                f"Give rates of at most {_MOST_FOR_A_TRUNK}; 0.0001 is usual."
-            )
     # Adapting the early layers too takes more images than most datasets have.
     depth = "all" if images >= 5000 else "last"
     if tune is None and rate:

@@ -76,7 +76,7 @@ class Cells:
         if pa.types.is_duration(column.type):
             column = column.cast(pa.duration("s"), safe=False).cast(pa.int64())
         self._column = column
-        self._numbers: dict[str, Readings] = {}
+        self._numbers: dict[tuple[str, bool], Readings] = {}
 
     def __len__(self) -> int:
         return len(self._column)
@@ -134,23 +134,23 @@ class Cells:
             return values if sure or not fractions else None
         return None
 
-    def numbers(self, unit: str) -> Readings:
-        """A number in another unit than this makes no sense."""
+    def numbers(self, unit: str, shares: bool = False) -> Readings:
+        """A number in another unit than this makes no sense, except that 51% is a share."""
         if self.plain is not None and unit not in spelling.SCALES:
             return Readings(self.plain, self.plain, 0)
 
         def fits(found: spelling.Number) -> bool:
             small = abs(found.with_point or found.with_comma or 0) <= 1  # a share, or nothing
-            return found.unit == unit or (
+            return found.unit in (unit, "%" if shares else unit) or (
                 not found.unit and (small or unit not in ("%", "mn", "b", "bn"))
             )
 
-        if unit not in self._numbers:
+        if (unit, shares) not in self._numbers:
             keys = list(map(spelling.folded, self.distinct[0]))
             found = (spelling.number(key.lstrip(spelling.ROUGHLY)) for key in keys)
             parsed = (n[:2] if n and fits(n) else None for n in found)
-            self._numbers[unit] = Readings.of(keys, parsed, self.distinct[1])
-        return self._numbers[unit]
+            self._numbers[unit, shares] = Readings.of(keys, parsed, self.distinct[1])
+        return self._numbers[unit, shares]
 
     @cached_property
     def unit(self) -> str:

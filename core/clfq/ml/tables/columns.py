@@ -71,8 +71,7 @@ class Column:
 
     def unit_in(self, cells: Cells) -> str:
         """Training's, or the header's. New data may add one, unless that changes the scale."""
-        scaled = cells.unit in SCALES and not (cells.unit == "%" and self.high <= 1)
-        added = "" if scaled else cells.unit
+        added = "" if cells.unit in SCALES else cells.unit
         return self.unit or spelling.named_unit(self.name) or added or cells.currency
 
     def wanted(self, cells: Cells) -> str:
@@ -80,11 +79,16 @@ class Column:
         if self.is_flag:
             return "yes or no, true or false, 1 or 0"
         unit = self.kind == "number" and self.unit_in(cells)
-        return f"a number in {unit}" if unit else f"a {self.kind}"
+        return (
+            f"a number in {unit}" if unit else "a date" if self.kind == "date" else "a plain number"
+        )
 
     def values(self, cells: Cells, sheet: Sheet) -> Values:
         """Of a number or a date."""
-        readings = cells.numbers(self.unit_in(cells)) if self.kind == "number" else cells.dates
+        shares = not self.unit and -1 <= self.low < self.high <= 1
+        readings = (
+            cells.numbers(self.unit_in(cells), shares) if self.kind == "number" else cells.dates
+        )
         first = readings.lead >= 0
         if (doubtful := readings.doubtful).any():
             settle = self._uses_point if self.kind == "number" else self._day_first
