@@ -183,9 +183,8 @@ def _scores(result: dict[str, Any]) -> list[tuple[str, str]]:
     for title, prefix in (("Val", "val_"), ("Test", "test_"), ("Scores", "")):
         if f"{prefix}accuracy" in metrics:
             accuracy = metrics[f"{prefix}accuracy"]
-            facts.append(
-                (title, ", ".join(f"{k} {metrics[prefix + v]:.4f}" for k, v in names.items()))
-            )
+            found = {k: metrics[prefix + v] for k, v in names.items() if prefix + v in metrics}
+            facts.append((title, ", ".join(f"{k} {value:.4f}" for k, value in found.items())))
     sizes = {name: row["support"] for name, row in result.get("per_class", {}).items()}
     for name, size in Counter(sizes).most_common(1):
         baseline = size / sum(sizes.values())

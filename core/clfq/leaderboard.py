@@ -24,8 +24,7 @@ def _state(job: Job) -> str:
 
 def ranked(sweep: Job, jobs: Sequence[Job]) -> list[Trial]:
     """Those that ran to their end come before those that were stopped."""
-    metric = "val_log_loss" if sweep.spec["metric"] == "loss" else f"val_{sweep.spec['metric']}"
-    sign = 1 if sweep.spec["metric"] == "loss" else -1
+    metric = sweep.spec["metric"]
 
     def trial(job: Job) -> Trial:
         result, at = job.result or {}, job.progress
@@ -39,13 +38,11 @@ def ranked(sweep: Job, jobs: Sequence[Job]) -> list[Trial]:
         )
 
     def place(found: Trial) -> tuple[float, ...]:
-        if (lost := found.state in ("failed", "cancelled")) or metric not in found.metrics:
+        if (lost := found.state in ("failed", "cancelled")) or not found.metrics:
             return 2 + lost, found.id
-        return (
-            found.state == "stopped",
-            sign * found.metrics[metric],
-            found.metrics["val_log_loss"],
-            found.id,
-        )
+        # One that was stopped has no calibrated model, and so only its curve's softened loss.
+        loss = found.metrics.get("val_log_loss", found.metrics.get("val_calibrated_loss", 0))
+        score = loss if metric == "loss" else -found.metrics[f"val_{metric}"]
+        return found.state == "stopped", score, loss, found.id
 
     return sorted(map(trial, jobs), key=place)

@@ -551,6 +551,10 @@ def test_each_total_of_sheets_that_were_pasted_together_is_skipped(read):
     assert read(as_csv(kinds, ["kind", "x", "side", "label"])).table.rows == 60
 
 
+def test_a_column_in_which_nothing_repeats_is_not_taken_for_the_label(read):
+    assert "looks like a label" in refusal(read, "supplier,phone\nAsh,0163 1\nElm,0163 2\n")
+
+
 def test_a_rows_warning_stays_short_in_a_wide_table(read):
     header = [*(f"x{n}" for n in range(40)), "label"]
     rows = [[*np.random.default_rng(n).random(40), "ab"[n % 2]] for n in range(60)]

@@ -121,7 +121,9 @@ def label_column(name: str, sheet: Sheet, names: Sequence[str]) -> str:
     def looks_so(title: str) -> bool:
         cells = sheet.cells[title]
         few = len(cells.distinct[0]) <= max(2, min(100, (filled := _filled(cells)) / 2))
-        return few and 2 * filled >= len(cells) and could_be(title)
+        return (
+            few and len(cells.distinct[0]) < filled and 2 * filled >= len(cells) and could_be(title)
+        )
 
     names = [name for name in names if not PANDAS_INDEX.fullmatch(name)]
     has_x = "x" in map(str.lower, names[:-1]) and names[-1].lower() != "y"

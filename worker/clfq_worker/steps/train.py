@@ -126,11 +126,11 @@ def _notes(fitting: Fitting, trainer: Trainer, spec: dict[str, Any]) -> list[str
             "The classes are uneven, so rare ones were drawn more often in training, and are "
             "predicted from a lower probability. --no-balance turns that off."
         )
-    frozen_at_a_rate = fitting.stage == "head" and spec["lr"]  # which would not suit fine-tuning
+    augment = "--augment strong"
+    if fitting.stage == "head" and spec["lr"]:  # a head's rate would not suit fine-tuning
+        augment = f"`submit train` with {augment} and no --lr"
     untried = {
-        "--augment strong" + " with --lr near 0.0001" * bool(frozen_at_a_rate): spec["augment"]
-        != "strong"
-        and spec["tune"] != "head",
+        augment: spec["augment"] != "strong" and spec["tune"] != "head",
         "a pretrained --model": not fitting.features,
     }
     remedies = [remedy for remedy, open_to_try in untried.items() if open_to_try]
