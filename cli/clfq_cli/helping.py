@@ -23,7 +23,7 @@ _EXTRA = re.compile(r"extra argument\S* \((.*)\)", re.DOTALL)
 _NAMING = ("--ignore", "--categorical", "--label", "--group-by", "--sheet", "--experiment")
 _FOR_EXTRA: dict[str | None, str] = {
     "workers": "This lists them. To set how many: clfq up --workers N",
-    "promote": "A name has no spaces, as in: clfq promote 9 batch-outcome@prod",
+    "promote": "Give one model and one name. In the name, write - in place of a space.",
 }
 _HEADINGS = ("Arguments", "Options", "Data", "Images", "Augmentation", "Tables", "The queue")
 
