@@ -167,7 +167,8 @@ def _results(job: Job) -> list[tuple[str, str]]:
         by = {"loss": "log loss"}.get(job.spec["metric"], job.spec["metric"])
         best = " ".join(f"{name}={value}" for name, value in options.items())
         for name, row in _weakest_first(result)[:1]:
-            facts.append(("Weakest", f"{name}: recall {row['recall']:.3f} of {row['support']:,}"))
+            recall = f"{_scored_on(result)} recall {row['recall']:.3f} of {row['support']:,}"
+            facts.append(("Weakest", f"{name}: {recall}"))
         facts.append(("Winner", f"job {result['best_trial']}, by validation {by}: {best}"))
     else:
         facts += [("" if n else "By class", line) for n, line in enumerate(_by_class(result))]
@@ -207,6 +208,11 @@ def _weakest_first(result: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
     return sorted(scored, key=lambda entry: (entry[1]["recall"], entry[1]["f1"]))
 
 
+def _scored_on(result: dict[str, Any]) -> str:
+    """The split that each class's scores are of. An evaluation has none."""
+    return next((s for s in ("test", "val") if f"{s}_accuracy" in result.get("metrics", {})), "")
+
+
 def _by_class(result: dict[str, Any]) -> list[str]:
     scored = _weakest_first(result)
     rows = [
@@ -217,7 +223,7 @@ def _by_class(result: dict[str, Any]) -> list[str]:
         )
         for name, row in scored[:_CLASSES_SHOWN]
     ]
-    lines = table(("", "recall", "precision", "support"), rows) if rows else []
+    lines = table((_scored_on(result), "recall", "precision", "support"), rows) if rows else []
     if more := len(scored) - len(rows):
         lines.append(f"and {more:,} more, with no lower recall")
     return lines

@@ -264,8 +264,9 @@ class Workbook(Grid):
             tops = {t: chain.from_iterable(sheets[t].to_python(nrows=30)) for t in filled}
             has = {t: needed.intersection(map(bare, map(str, cells))) for t, cells in tops.items()}
             if len(needed) == 1 and not min(needed).isdecimal():
-                how_many = "More than one" if any(has.values()) else "None"
-                why = f" {how_many} has the column that is needed."
+                why = " More than one has the column that is needed."
+                if not any(has.values()):
+                    why = f" None has a column {min(needed)}, so check its spelling."
             filled = [title for title in filled if 2 * len(has[title]) >= len(needed)] or filled
         if len(filled) > 1:
             raise BadInput(
