@@ -260,6 +260,11 @@ class Images:
         return found
 
     def _note_other_readings(self, data: Opened, found: list[Sample]) -> None:
+        if named := layout.labelled_by_name(found):
+            self._reporter.note(
+                f"With no class folders, the labels come from the files' names: {named.path} "
+                f"is {named.label}. To pick another part, use --label-pattern."
+            )
         if deeper := layout.deeper_folders(found):
             self._reporter.note(
                 f"Folders such as {text.some(deeper, 2)} count as one class. If the innermost "

@@ -124,10 +124,25 @@ def test_layouts_that_could_be_misread(folder, paths, expected):
     assert list(folder.make(paths).read().values()) == expected
 
 
-def test_other_readings_and_ignored_files_are_noted(folder):
-    class Notes(Reporter, list):
-        note = list.append
+class Notes(Reporter, list):
+    note = list.append
 
+
+@pytest.mark.parametrize(
+    ("paths", "by_name"),
+    [
+        ("cats-dogs/cat.1.jpg cats-dogs/dog.1.jpg", True),
+        ("train/cat.1.jpg train/dog.1.jpg test/cat/2.jpg", True),
+        ("CAT/cat.1.jpg cat/2.jpg cat/3.jpg dog/dog.1.jpg", False),
+    ],
+)
+def test_labels_from_names_are_noted(folder, paths, by_name):
+    spec = PreprocessSpec.parse(data=str(folder.make(paths).root))
+    Images(spec, folder.settings, said := Notes())
+    assert ("cat.1.jpg is cat" in " ".join(said)) == by_name
+
+
+def test_other_readings_and_ignored_files_are_noted(folder):
     folder.make("b1/cat/1.jpg b1/dog/1.jpg b2/cat/1.jpg labels.csv b2/cat/2.jpg_large README")
     Images(PreprocessSpec.parse(data=str(folder.root)), folder.settings, said := Notes())
     for words in ("Ignored 1 file", "b1/cat, b1/dog count as one class", "from labels.csv"):

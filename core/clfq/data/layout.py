@@ -120,6 +120,15 @@ def deeper_folders(samples: Sequence[Sample]) -> list[str]:
     return sorted(parents) if inside and len(parents) > 1 else []
 
 
+def labelled_by_name(samples: Sequence[Sample]) -> Sample | None:
+    """A training image whose label is its name's, and not a folder's."""
+    first = next((s for s in samples if s.label and s.given_split in (None, "train")), None)
+    if first is None:
+        return None
+    folders = (_class_key(name.strip() or name) for name in _parts([first.path])[first.path][:-1])
+    return None if _class_key(str(first.label)) in folders else first
+
+
 def check_classes(classes: Collection[str]) -> None:
     if not classes:
         raise BadInput(
