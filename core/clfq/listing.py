@@ -272,7 +272,8 @@ class Images:
             )
         if unread := [file.path for file in data.tables if _LABELS_NAME.search(file.path)]:
             self._reporter.note(
-                f"The labels come from the paths. To take them from {unread[0]}, give it as DATA."
+                f"The labels come from the paths. If {unread[0]} labels these images, give it as "
+                "DATA instead."
             )
 
     def _labels_within(self, data: Opened) -> "LabelsFile | None":

@@ -16,6 +16,7 @@ from clfq.specs import DATASET_KINDS, MODEL_KINDS
 if TYPE_CHECKING:
     from clfq.tracking.registry import Registry
 
+_URIS = ("models:/", "runs:/")
 _NAME = re.compile(r"(?P<name>[^\W\d][\w.-]{0,199})(@(?P<alias>[\w-]{1,200}))?")
 
 
@@ -47,11 +48,15 @@ def name_and_alias(written: str) -> tuple[str, str | None]:
     return found["name"], found["alias"]
 
 
+def is_plainly_one(written: str) -> bool:
+    """Written as a model is, and as a file or a folder seldom is."""
+    aliased = "@" in written and bool(_NAME.fullmatch(written))
+    return aliased or values.is_job(written) or written.startswith(_URIS)
+
+
 def check_written(model: str) -> None:
     """What can be refused with no cluster."""
-    if not (
-        values.is_job(model) or model.startswith(("models:/", "runs:/")) or _NAME.fullmatch(model)
-    ):
+    if not (is_plainly_one(model) or _NAME.fullmatch(model)):
         raise BadInput(
             f"{model} is not a model. Give a train or sweep job's number (`clfq jobs` lists them), "
             "NAME@ALIAS (`clfq models`), a fetched model's folder, or an MLflow URI."

@@ -59,7 +59,7 @@ class _Service:
         self._columns = [
             c for c in columns_of(read_config(files).get("columns", ())) if c.kind in FEATURES
         ]
-        self.usage = f"To call it:\n  curl {url} {self._example()}"
+        self.usage = f"To call the model:\n  curl {url} {self._example()}"
 
     def _example(self) -> str:
         if not self._columns:
@@ -68,7 +68,9 @@ class _Service:
         return "-d " + shlex.quote(row if len(self._columns) <= 30 else '{"COLUMN": VALUE, ...}')
 
     async def explain(self, request: Request, unknown: Exception | None = None) -> Response:
-        return PlainTextResponse(f"{self.usage}\n", 404 if unknown else 200)
+        if unknown:
+            return PlainTextResponse(f"There is nothing at this path. {self.usage}\n", 404)
+        return PlainTextResponse(f"{self.usage}\n")
 
     async def answer(self, request: Request) -> Response:
         try:
@@ -119,7 +121,7 @@ def _typical(column: Column) -> str | float | None:
     if column.kind == "number":
         unit, low = column.unit, column.low
         written = f"{100 * low if unit == '%' else low:.7g}"
-        return written + unit if unit in SCALES else float(written)
+        return written + unit if unit in SCALES else json.loads(written)
     if column.kind == "date":
         return f"{datetime(1970, 1, 1) + timedelta(seconds=column.high):%Y-%m-%d}"
     return next(iter(column.examples or column.categories), None) if column.is_closed else "..."

@@ -15,6 +15,7 @@ from clfq.listing import Images
 from clfq.settings import Settings
 from clfq.specs import PredictSpec, PreprocessSpec
 from clfq.store import archives
+from clfq.submission import prepare
 
 
 class Folder:
@@ -145,8 +146,15 @@ def test_labels_from_names_are_noted(folder, paths, by_name):
 def test_other_readings_and_ignored_files_are_noted(folder):
     folder.make("b1/cat/1.jpg b1/dog/1.jpg b2/cat/1.jpg labels.csv b2/cat/2.jpg_large README")
     Images(PreprocessSpec.parse(data=str(folder.root)), folder.settings, said := Notes())
-    for words in ("Ignored 1 file", "b1/cat, b1/dog count as one class", "from labels.csv"):
+    for words in ("Ignored 1 file", "b1/cat, b1/dog count as one class", "If labels.csv"):
         assert words in " ".join(said)
+
+
+@pytest.mark.parametrize("model", ["2", "churn@prod", "models:/churn/1"])
+def test_data_before_the_model_is_told_the_order(folder, model):
+    spec = PredictSpec.parse(model=str(folder.make("1.jpg").root), data=model)
+    with pytest.raises(BadInput, match=f"comes first: predict {model} /"):
+        prepare(spec, folder.settings, None, Reporter(), None)
 
 
 def test_a_split_column_is_never_dropped_in_silence(folder):

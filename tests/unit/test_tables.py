@@ -308,6 +308,12 @@ def test_a_request_that_mlflow_left_no_column_is_told_which_are_needed(read):
     assert refusal(match, columns, []).endswith("balance, visits, which the data lacks.")
 
 
+def test_a_missing_column_is_told_beside_those_that_it_may_have_been_renamed_to(read):
+    columns = list(map(vars, read(CLEAN).columns))
+    said = refusal(match, columns, [name.replace("city", "town") for name in HEADER])
+    assert "the column city," in said and "does not know town: rename" in said
+
+
 def test_a_dry_run_gives_the_split_that_a_worker_will(read):
     found = read(workbook(a=[HEADER], b=[HEADER, *ROWS]), "a.xlsx", group_by="city")
     sizes = {split: len(found.rows.members(split)) for split in ("train", "val", "test")}

@@ -85,6 +85,8 @@ def conclude(
         shown.append(f"No {trained.split} {job.noun} is of these classes: {text.some(unscored)}.")
     if skipped := dataset["counts"]["skipped"]:
         shown.append(f"Skipped {text.count(skipped, job.noun)}: dataset.html says why.")
+    if conflicts := dataset.get("label_conflicts"):
+        shown.append(f"{text.count(conflicts, 'picture')} under several labels: see dataset.html.")
     report = Report(
         name=f"Job {context.claim.job}: {job.source}",
         model=f"{trained.title}; {text.count(dataset['counts']['train'], f'training {job.noun}')}",

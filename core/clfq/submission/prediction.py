@@ -50,7 +50,8 @@ class Prediction(Submission):
         super().__init__(settings, join, reporter)
         if spec.data.startswith("job:"):
             raise BadInput(f"{spec.kind} reads a folder or a file, not {spec.data}.")
-        if spec.data.isdecimal() and Path(spec.model).exists() and not Path(spec.data).exists():
+        swapped = Path(spec.model).exists() and not Path(spec.data).exists()
+        if swapped and models.is_plainly_one(spec.data):
             raise BadInput(
                 f"The model comes first: {spec.kind} {spec.data} {shlex.quote(spec.model)}"
             )

@@ -31,7 +31,8 @@ _STATUS = {
 _NOTE = "mlflow.note.content"
 _DESCRIPTION = """\
 The model's scores are `test_accuracy` and the others named `test_…` and `val_…`. \
-Those with a slash, such as `val/loss`, are curves, and show their last epoch.
+Those with a slash, such as `val/loss`, are curves, and show their last epoch. \
+The duration includes the time in the queue.
 
 **Artifacts** has `report.html`, which explains the model's mistakes, and `dataset.html`."""
 _ADDED = {  # to the description of a run that has the parameter

@@ -115,8 +115,9 @@ def _notes(scores: dict[str, Scores], classes: list[str], spec: dict[str, object
     if "val" not in scores or spec["balance"] or spec["recall"]:
         return []
     val = scores["val"]
-    rare = (val.per_class["recall"] < 0.6) & (1.5 * val.support < val.support.max())
-    found = [f"{classes[n]} {val.per_class['recall'][n]:.0%}" for n in np.flatnonzero(rare)]
+    recalls = val.per_class["recall"]
+    rare = (recalls < 0.6) & (1.5 * val.support < val.support.max())
+    found = [f"{recalls[n]:.0%} for class {classes[n]}" for n in np.flatnonzero(rare)]
     if not found:
         return []
     return [

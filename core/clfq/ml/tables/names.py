@@ -62,11 +62,11 @@ def match(columns: Sequence[Mapping[str, Any]], names: Sequence[str]) -> dict[st
     if absent := [c["name"] for c in columns if c["kind"] in FEATURES and not found[c["name"]]]:
         noun = "columns" if len(absent) > 1 else "column"
         said = f"The model needs the {noun} {some(absent, 12)}, which the data lacks."
-        if names:
-            said += f" It has: {some(names, 20)}."
+        if spare := [name for name in names if name not in found.values()]:
+            said += f" The model does not know {some(spare, 20)}: rename any that is the same."
         if len(names) in (len(ours), len(unlabelled)) and not any(found.values()):
-            said += " If its first row is data, add --no-header."
-        elif len(absent) == 1:
-            said += " If it is not known at this point, train again with --ignore."
+            said += " If the first row is data, add --no-header."
+        elif names:
+            said += " If a column is not known at this point, train again with --ignore."
         raise BadInput(said)
     return {name: theirs for name, theirs in found.items() if theirs}
