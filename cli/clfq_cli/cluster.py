@@ -81,7 +81,7 @@ def ui(
         page = client.settings.home / "sign-in.html"
         write_private(page, f'<meta http-equiv="refresh" content="0;url={html.escape(link)}">')
         webbrowser.open(page.as_uri())
-    terminal.note("Open this link once in a browser. It signs you in, so keep it private.")
+    terminal.note("This link signs any browser in to MLflow, so keep it private.")
 
 
 @app.command()

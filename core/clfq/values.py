@@ -12,6 +12,8 @@ from clfq.errors import BadInput
 
 T = TypeVar("T")
 
+FIRST_WORD = "'([^/._ -]+)[^/]*$' picks the first word of each file's name"
+
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
 
@@ -113,7 +115,9 @@ def pattern(value: str) -> str:
     try:
         re.compile(value)
     except re.error as error:
-        raise ValueError(f"that is not a regular expression ({error})") from None
+        raise ValueError(
+            f"that is not a regular expression ({error.msg}). For example, {FIRST_WORD}"
+        ) from None
     return value
 
 

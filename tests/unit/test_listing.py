@@ -157,6 +157,13 @@ def test_data_before_the_model_is_told_the_order(folder, model):
         prepare(spec, folder.settings, None, Reporter(), None)
 
 
+def test_the_pattern_that_a_refusal_offers_reads_names_that_start_with_their_class(folder):
+    folder.make("all-of-them/daisy.1_f5_n.jpg all-of-them/rose-2_e0_m.jpg")
+    pattern = folder.refusal().split("--label-pattern '")[1].partition("'")[0]
+    assert pattern in folder.refusal(label_pattern="*.jpg")
+    assert list(folder.read(label_pattern=pattern).values()) == ["daisy", "rose"]
+
+
 def test_a_split_column_is_never_dropped_in_silence(folder):
     rows = "file,label,split\n1.jpg,a,train\n2.jpg,b,train\n3.jpg,a,tset"
     assert "Line 4" in folder.make("1.jpg 2.jpg 3.jpg").refusal(folder.table(rows))

@@ -69,7 +69,7 @@ class Findings:
         within = [group for group in self.copies if len(_sides(group)) <= 1]
         scored = sum(len({s.split for s in group} - {None}) > 1 for group in self.across)
         kinds = [
-            (self.conflicts, "under more than one label"),
+            (self.conflicts, "under more than one label, and kept under each"),
             (self.across, f"in more than one of your splits ({scored} of them still scored)"),
             (within, "with copies, kept within one split"),
         ]

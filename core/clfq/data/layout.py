@@ -10,6 +10,7 @@ from clfq import text
 from clfq.data.manifest import Sample
 from clfq.errors import BadInput
 from clfq.ml.tables.spelling import yes_and_no
+from clfq.values import FIRST_WORD
 
 MAX_CLASSES = 10_000
 
@@ -34,9 +35,9 @@ _NOT_A_LABEL = re.compile(
 )
 
 _HOW_TO_LABEL = (
-    "Put each class in a folder of its own (photos/cat/1.jpg), start each file's name with its "
-    "class (cat.1.jpg), pick the class out of the path with --label-pattern, or give a labels "
-    "file as DATA."
+    "Put each class in a folder of its own (photos/cat/1.jpg), name each file with only its class "
+    "and a number (cat.1.jpg), give a labels file as DATA, or pick the class out of the path: "
+    f"--label-pattern {FIRST_WORD}."
 )
 
 
@@ -148,11 +149,7 @@ def check_overlap(
     name: str, labels: Collection[str], classes: Collection[str], noun: str = "image"
 ) -> None:
     if not labels:
-        how = (
-            "Images need a folder for each class, a labels file or --label-pattern."
-            if noun == "image"
-            else "Its label column is blank."
-        )
+        how = _HOW_TO_LABEL if noun == "image" else "Its label column is blank."
         raise BadInput(
             f"No labels were found in {name}, so it can be predicted but not scored. {how} "
             f"The classes are: {text.some(classes, 8)}."
