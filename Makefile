@@ -1,7 +1,7 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 READY := .venv/installed
-ML_PYTHON := $(if $(wildcard $(READY)),$(BIN)/python,$(PYTHON))
+ML_PYTHON := $(if $(wildcard $(READY)),$(BIN)/python,python3)
 
 export AWS_EC2_METADATA_DISABLED := true
 export MLFLOW_DISABLE_TELEMETRY := true
@@ -14,7 +14,8 @@ run: $(READY)
 
 install: $(READY)
 
-$(READY): pyproject.toml constraints.txt
+$(READY): pyproject.toml constraints.txt .python-version
+	@$(PYTHON) --version || { echo 'Install $(PYTHON), or name it: make PYTHON=/path/to/it'; exit 1; }
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev]'
 	touch $@
@@ -25,7 +26,7 @@ test: $(READY)
 test-faults: $(READY)
 	$(BIN)/pytest -m slow
 
-# This and bench-gpu need only timm, Pillow and pytest: make test-gpu PYTHON=/path/to/python
+# This and bench-gpu need only timm, Pillow and pytest: make test-gpu ML_PYTHON=/path/to/python
 test-gpu:
 	PYTHONPATH=core $(ML_PYTHON) -m pytest -m gpu --noconftest tests/ml/test_gpu.py
 

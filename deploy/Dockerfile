@@ -1,5 +1,5 @@
 # One image for the head and for workers. torch's wheel brings CUDA; the host needs only a driver.
-FROM python:3.12-slim
+FROM python:3.14-slim
 
 COPY . /source
 # LightGBM needs OpenMP, which the slim image lacks.

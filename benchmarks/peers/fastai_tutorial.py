@@ -5,11 +5,14 @@ test/, and MODEL is timm's name. `all` trains every layer from the start.
 """
 
 import json
+import multiprocessing
 import sys
 import time
 
 import timm
 from fastai.vision import all as fastai
+
+multiprocessing.set_start_method("fork", force=True)  # the default starts a loader far more slowly
 
 
 def main(folder, seed, model, how):

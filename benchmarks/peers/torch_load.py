@@ -10,6 +10,11 @@ from torchvision import datasets, transforms
 if __name__ == "__main__":
     start = time.perf_counter()
     transform = transforms.Compose([transforms.Resize((224, 224)), transforms.ToTensor()])
-    loader = DataLoader(datasets.ImageFolder(sys.argv[1], transform), 64, num_workers=2)
+    loader = DataLoader(
+        datasets.ImageFolder(sys.argv[1], transform),
+        64,
+        num_workers=2,
+        multiprocessing_context="fork",
+    )
     images = sum(len(labels) for _, labels in loader)
     print(json.dumps({"seconds": time.perf_counter() - start, "images": images}))

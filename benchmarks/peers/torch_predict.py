@@ -8,6 +8,7 @@ Usage: torch_predict.py MODEL FOLDER HOW, where HOW is one of:
 """
 
 import json
+import multiprocessing
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -28,6 +29,8 @@ from clfq.ml.images.bundle import ImageBundle
 
 CORES = bare.CORES
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+multiprocessing.set_start_method("fork", force=True)  # the default starts a loader far more slowly
 
 
 class Stock(nn.Module):

@@ -6,6 +6,7 @@ val/ and test/, and MODEL is catdog or timm's name. `stock` reads the files in e
 """
 
 import json
+import multiprocessing
 import os
 import sys
 import time
@@ -19,6 +20,8 @@ from torchvision import datasets, transforms
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 WORKERS = min(16, os.cpu_count())
+
+multiprocessing.set_start_method("fork", force=True)  # the default starts a loader far more slowly
 
 
 def catdog():

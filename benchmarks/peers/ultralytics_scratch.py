@@ -5,10 +5,13 @@ Ultralytics is under the AGPL, so it runs in an environment of its own.
 """
 
 import json
+import multiprocessing
 import os
 import sys
 import tempfile
 import time
+
+multiprocessing.set_start_method("fork", force=True)  # the default starts a loader far more slowly
 
 
 def main(folder, seed, minutes):

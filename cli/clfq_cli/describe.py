@@ -93,7 +93,7 @@ def listed(facts: Sequence[tuple[str, str]]) -> list[str]:
     return [line for name, value in facts for line in wrapped(f"  {name:<10}", value)]
 
 
-def dry_run(found: "DryRun") -> list[str]:
+def dry_run(found: DryRun) -> list[str]:
     facts = [("" if n else "Data", line) for n, line in enumerate(found.data)]
     sizes = ", ".join(f"{number:,} {name}" for name, number in found.counts.items())
     known = {

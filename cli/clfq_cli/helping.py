@@ -6,7 +6,7 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from itertools import pairwise, product
-from typing import Any, TypeVar
+from typing import Any
 
 import typer
 from typer.core import TyperCommand
@@ -15,8 +15,6 @@ from clfq import text
 from clfq.errors import BadInput
 from clfq.specs import TRIED
 from clfq.specs.base import ONE_SHEET, SYNONYMS, flag
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 _BOUNDS = re.compile(r" +\[\S*x[<>]=\S*\]$")  # a refusal gives them, where they matter
 _EXTRA = re.compile(r"extra argument\S* \((.*)\)", re.DOTALL)
@@ -112,5 +110,5 @@ class _Command(TyperCommand):
 
 
 class Commands(typer.Typer):
-    def command(self, *arguments: Any, **options: Any) -> Callable[[F], F]:
+    def command[F: Callable[..., Any]](self, *arguments: Any, **options: Any) -> Callable[[F], F]:
         return super().command(*arguments, cls=_Command, **options)

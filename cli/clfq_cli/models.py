@@ -16,12 +16,12 @@ if TYPE_CHECKING:
 app = Commands()
 
 
-def _score(version: "Version") -> str:
+def _score(version: Version) -> str:
     split = next((name for name in ("test", "val") if f"{name}_accuracy" in version.metrics), None)
     return f"{split} {version.metrics[f'{split}_accuracy']:.1%}" if split else ""
 
 
-def _in_words(version: "Version") -> str:
+def _in_words(version: Version) -> str:
     facts = ", ".join(filter(None, (f"job {version.job}" * bool(version.job), _score(version))))
     return f"version {version.version}{f' ({facts})' * bool(facts)}"
 

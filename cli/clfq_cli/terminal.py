@@ -53,7 +53,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
 
     cells = [[printable(cell).replace("\n", " ") for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    lines = ["  ".join(map(set_cell_size, row, widths)).rstrip() for row in cells]
+    lines = ["  ".join(map(set_cell_size, row, widths, strict=True)).rstrip() for row in cells]
     room = shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
     return [
         set_cell_size(line, room - 1) + "…" if cell_len(line) > room else line for line in lines
@@ -133,7 +133,7 @@ class Terminal(Reporter):
         self._bar = self._board = None
 
 
-def _new_bar(measured: bool) -> "Progress":
+def _new_bar(measured: bool) -> Progress:
     from rich import progress
     from rich.console import Console
     from rich.table import Column

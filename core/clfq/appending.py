@@ -32,7 +32,7 @@ class Earlier:
         if path.exists() and path.stat().st_size:
             try:
                 self._paths = set(self._read())
-            except (ValueError, LookupError, TypeError, csv.Error, pa.ArrowException):
+            except ValueError, LookupError, TypeError, csv.Error, pa.ArrowException:
                 raise BadInput(f"--append: {path} is not a file of clfq's predictions.") from None
 
     def _read(self) -> Iterator[str]:

@@ -3,12 +3,14 @@
 Modules that only some verbs need are imported by those verbs, so that `clfq jobs` starts quickly.
 """
 
+from __future__ import annotations  # so that signatures can be inspected without loading all
+
 import functools
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from clfq import specs, text, values
 from clfq.cluster.home import LOOPBACK
@@ -30,7 +32,6 @@ if TYPE_CHECKING:
     from clfq.submission.base import DryRun
     from clfq.tracking.versions import Promotion, Version
 
-T = TypeVar("T")
 PathLike = str | os.PathLike[str]
 JobLike = Job | int | str
 Wanted = str | Sequence[str] | None
@@ -61,7 +62,7 @@ def _check_output(spec: Spec, output: PathLike | None, force: bool) -> bool:
     return force
 
 
-def load_model(model: PathLike | JobLike, *, device: str | None = None) -> "Classifier":
+def load_model(model: PathLike | JobLike, *, device: str | None = None) -> Classifier:
     """A model in this process: any MODEL or, with no cluster, a folder that `fetch` wrote."""
     return Client().load_model(model, device=device)
 
@@ -123,7 +124,7 @@ class Client:
         *,
         force: bool = False,
         **options: Any,
-    ) -> "DryRun":
+    ) -> DryRun:
         """How a job of this kind would read the data, and what it would run. Nothing is queued."""
         from clfq.submission import prepare
 
@@ -257,7 +258,7 @@ class Client:
             time.sleep(4 * _POLL_SECONDS)
             finished, lines = self._through_outage(more)
 
-    def _through_outage(self, call: Callable[[], T]) -> T:
+    def _through_outage[T](self, call: Callable[[], T]) -> T:
         deadline = time.monotonic() + OUTAGE_SECONDS
         while True:
             try:
@@ -327,7 +328,7 @@ class Client:
     # Models
 
     @reaching()
-    def promote(self, model: JobLike, name: str) -> "Promotion":
+    def promote(self, model: JobLike, name: str) -> Promotion:
         """Register a model as NAME's next version, and with NAME@ALIAS point the alias at it."""
         from clfq import models
 
@@ -346,14 +347,14 @@ class Client:
         serving.serve(*self._bundle(model), listen, port, self._reporter)
 
     @reaching()
-    def models(self, name: str | None = None) -> list["Version"]:
+    def models(self, name: str | None = None) -> list[Version]:
         """The registered models' versions: by name, and then newest first."""
         from clfq import models
 
         with models.registry(self.cluster) as registry:
             return registry.versions(name)
 
-    def load_model(self, model: PathLike | JobLike, *, device: str | None = None) -> "Classifier":
+    def load_model(self, model: PathLike | JobLike, *, device: str | None = None) -> Classifier:
         from clfq.ml.classifier import Classifier
 
         return Classifier(self._bundle(model)[1], device)
@@ -415,7 +416,7 @@ class Client:
         return f"{url}/{query}{page(experiment, None if job is None else run)}"
 
     @reaching()
-    def gc(self, older_than: str | float = "30d", *, dry_run: bool = False) -> "Collected":
+    def gc(self, older_than: str | float = "30d", *, dry_run: bool = False) -> Collected:
         """Free the files of jobs that ended longer ago than this, unless they are registered."""
         from clfq.collect import collect
 
@@ -424,7 +425,7 @@ class Client:
             raise BadInput(f"--older-than {older_than}: add a unit, such as {older_than}d.")
         return collect(self.cluster, seconds, dry_run)
 
-    def doctor(self) -> list["Check"]:
+    def doctor(self) -> list[Check]:
         from clfq.doctor import diagnose
 
         return diagnose(self.settings)

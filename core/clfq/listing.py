@@ -40,7 +40,7 @@ class Opened(NamedTuple):
     source: Source
     images: dict[str, File]
     tables: list[File]
-    labels: "LabelsFile | None"  # when DATA itself is a labels file
+    labels: LabelsFile | None  # when DATA itself is a labels file
 
     def part(self, found: list[Sample], prefix: str = "") -> Part:
         files = [self.images.get(sample.path) for sample in found]
@@ -276,7 +276,7 @@ class Images:
                 "DATA instead."
             )
 
-    def _labels_within(self, data: Opened) -> "LabelsFile | None":
+    def _labels_within(self, data: Opened) -> LabelsFile | None:
         """The table that names the images, as a download has beside them."""
         found = {}
         for file in sorted(data.tables, key=lambda file: file.path.count("/"))[:20]:
@@ -293,7 +293,7 @@ class Images:
             raise BadInput(f"Several files name the images: {text.some(chosen)}. Give one as DATA.")
         return found[chosen[0]] if chosen else None
 
-    def _from_file(self, spec: LabelledSpec, data: Opened, labels: "LabelsFile") -> list[Sample]:
+    def _from_file(self, spec: LabelledSpec, data: Opened, labels: LabelsFile) -> list[Sample]:
         if getattr(spec, "ignore", ()):
             raise BadInput("--ignore leaves out folders, but a file lists these images. Edit that.")
         found, notes = labels.labelled(spec.label, getattr(spec, "group_by", None))

@@ -64,7 +64,7 @@ def check_written(model: str) -> None:
 
 
 @contextmanager
-def registry(cluster: Cluster) -> Iterator["Registry"]:
+def registry(cluster: Cluster) -> Iterator[Registry]:
     from clfq.tracking.session import session
 
     cluster.mlflow.check()

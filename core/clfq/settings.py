@@ -14,7 +14,7 @@ from clfq.errors import BadInput
 def current_user() -> str:
     try:
         return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
+    except KeyError, OSError:  # a container's user may have no name
         return str(os.getuid())
 
 

@@ -6,11 +6,9 @@ import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import PurePath
-from typing import Any, TypeVar
+from typing import Any
 
 from clfq.errors import BadInput
-
-T = TypeVar("T")
 
 FIRST_WORD = "'([^/._ -]+)[^/]*$' picks the first word of each file's name"
 
@@ -37,7 +35,7 @@ def is_job(value: str) -> bool:
     return value.startswith("job:") or value.strip().isdecimal()
 
 
-def parsed(parser: Callable[[Any], T], value: Any, option: str = "") -> T:
+def parsed[T](parser: Callable[[Any], T], value: Any, option: str = "") -> T:
     """For a value that no spec holds."""
     try:
         return parser(value)
@@ -124,7 +122,7 @@ def pattern(value: str) -> str:
 def encoding(value: str) -> str:
     try:
         "".encode(value)
-    except (LookupError, ValueError):
+    except LookupError, ValueError:
         raise ValueError("give a name such as utf-8, cp1250 or latin-1") from None
     return value
 

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -18,8 +18,6 @@ from clfq.ml import BUNDLE_CONFIG, BUNDLE_FILES
 from clfq.ml.bundle import read_config
 from clfq.store.packs import Pack
 from clfq_worker.messages import Channel, Report
-
-T = TypeVar("T")
 
 _REPORT_SECONDS = 0.1
 
@@ -52,7 +50,7 @@ class Context:
         self.job = self.read(lambda ledger: ledger.job(claim.job))
         self.store = replace(self.store, owner=self.job.uid)
 
-    def read(self, question: Callable[[Ledger], T]) -> T:
+    def read[T](self, question: Callable[[Ledger], T]) -> T:
         return self.store.patiently(lambda: question(self._ledger))
 
     def workers(self) -> list[Worker]:

@@ -21,8 +21,7 @@ def identity() -> str:
 def share_of_cores(workers: int) -> int:
     """Threads for each of a machine's workers: torch is far slower with more than it has cores."""
     limits = [(psutil.cpu_count(logical=False) or os.cpu_count() or 1) // max(1, workers)]
-    if hasattr(os, "sched_getaffinity"):
-        limits.append(len(os.sched_getaffinity(0)))
+    limits.append(os.process_cpu_count() or 1)
     with suppress(OSError, ValueError):  # a container's quota, unless it reads "max"
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
         limits.append(math.ceil(quota / period))

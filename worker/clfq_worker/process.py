@@ -60,7 +60,7 @@ class RunnerProcess:
         """The next report, if one comes in time. Raises RunnerDied for a dead or hung runner."""
         try:
             data = self._channel.receive(timeout)
-        except (EOFError, OSError):
+        except EOFError, OSError:
             raise RunnerDied(self._cause_of_death()) from None
         if data is None:
             # A new runner is silent while it imports torch, which a slow disk can draw out.

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import count
-from typing import Generic, TypeVar
 
 import torch
 
@@ -16,10 +15,8 @@ from clfq_worker import halving, machine
 from clfq_worker.context import Context, Stopped
 from clfq_worker.messages import Checkpoint, Report
 
-L = TypeVar("L", bound=Learner)
 
-
-class Resumable(Generic[L]):
+class Resumable[L: Learner]:
     def __init__(self, context: Context, make: Callable[[str], L], on_record: bool = True) -> None:
         """`make` gives a stage's learner. Only one that is `on_record` draws the job's curves."""
         self._context, self._on_record = context, on_record

@@ -36,7 +36,7 @@ from clfq_worker.steps import STEPS
 _IDLE_SECONDS = 10
 
 
-def _listen(channel: Channel, orders: "queue.Queue[Order]", stopping: threading.Event) -> None:
+def _listen(channel: Channel, orders: queue.Queue[Order], stopping: threading.Event) -> None:
     with suppress(EOFError, OSError):
         while True:
             order = Order.model_validate_json(channel.receive() or b"")
@@ -47,7 +47,7 @@ def _listen(channel: Channel, orders: "queue.Queue[Order]", stopping: threading.
     os.killpg(0, signal.SIGKILL)  # the supervisor is gone
 
 
-def _next(orders: "queue.Queue[Order]") -> Order:
+def _next(orders: queue.Queue[Order]) -> Order:
     """Freed memory is kept for the next unit, and given back if none comes."""
     with suppress(queue.Empty):
         return orders.get(timeout=_IDLE_SECONDS)

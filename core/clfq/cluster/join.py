@@ -134,7 +134,7 @@ class Cluster:
         return MlflowServer(url.rstrip("/"), self.secret if self.info.gated else None, self.stack)
 
     @cached_property
-    def store(self) -> "Store":
+    def store(self) -> Store:
         from clfq.store.blobs import Store
         from clfq.store.catalog import Catalog
         from clfq.store.folder import BlobFolder
@@ -146,7 +146,7 @@ class Cluster:
         return Store(catalog, cache, lambda: self._remote)
 
     @cached_property
-    def _remote(self) -> "Remote":
+    def _remote(self) -> Remote:
         from clfq.store.remote import Remote
 
         return Remote(self.info.store) if self.info.store else self.mlflow.blobs()

@@ -95,7 +95,7 @@ class MlflowServer:
                 "Open or forward its port, or set CLFQ_MLFLOW_URL to where this machine finds it."
             ) from None
 
-    def blobs(self) -> "Remote":
+    def blobs(self) -> Remote:
         from clfq.store.remote import Remote
 
         proxy = f"{self.url}/api/2.0/mlflow-artifacts/artifacts/{BLOBS}"

@@ -118,7 +118,7 @@ class _Dealer:
                 ):
                     total -= self._move(group, split)
             if total == wanted[split] > 0 and split != UNUSED:  # better too large than empty
-                for group in np.argsort(self._sizes, kind="stable"):
+                for group in np.argsort(self._sizes, kind="stable").tolist():
                     if self._move(group, split):
                         break
         return np.array(self._dealt, np.int64)[self._groups]

@@ -22,7 +22,7 @@ def tells(feature: NDArray[np.float32], labels: Numbers) -> bool:
     ties = np.diff(np.nan_to_num(feature[order], nan=3e38)) == 0
     if ties.mean() > 0.9 or (ties.mean() > 0.5 and not changes[ties].any()):
         # A few values seldom sort the classes by nature, so more of the rows may be untidy.
-        surplus, pairs, slack = changes[ties].sum(), ties.sum(), 0.15
+        surplus, pairs, slack = changes[ties].sum(), int(ties.sum()), 0.15
     else:
         surplus, pairs, slack = changes.sum() - len(np.unique(labels)) + 1, len(changes), 0.03
     return bool(pairs * chance >= 10 and surplus <= slack * chance * pairs)

@@ -63,7 +63,7 @@ def _strays(file: Labelled, columns: Sequence[Column]) -> list[str]:
         values = column.values(cells := file.sheet.cells[column.name], file.sheet)
         if len(rows := np.flatnonzero(file.usable & np.isinf(values))):
             which = f"in {len(rows):,} rows, such as" if rows[1:].size else "is"
-            first = f"{text.quoted(cells[rows[0]])} on line {file.lines[rows[0]]}"
+            first = f"{text.quoted(cells[int(rows[0])])} on line {file.lines[rows[0]]}"
             places.append(f"{column.name} {which} {first}")
     said = f"No number or date, so taken as missing: {text.some(places, 5, mark='; ')}."
     return [said] if places else []

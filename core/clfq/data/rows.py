@@ -250,4 +250,4 @@ def _groups(contents: Hashes, keys: Hashes, seed: int) -> Numbers:
     # Large groups would come first, were they ordered by their least member.
     totals = np.zeros(size, np.uint64)
     np.add.at(totals, joined, mixed(seed, contents))
-    return np.unique(totals[joined], return_inverse=True)[1]
+    return np.unique_inverse(totals[joined]).inverse_indices

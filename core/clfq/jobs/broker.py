@@ -41,7 +41,7 @@ class Broker:
         self._url = url
 
     @cached_property
-    def app(self) -> "Celery":
+    def app(self) -> Celery:
         import ssl
 
         from celery import Celery

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from redis import ConnectionError, TimeoutError
 
@@ -15,8 +15,6 @@ from clfq.store.remote import Remote
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
-
-T = TypeVar("T")
 
 
 class LostBlob(BadInput):
@@ -39,7 +37,7 @@ class Store:
     owner: str = ""  # the uid of the job that pins what it puts and keeps
     on_outage: Callable[[Exception], None] = _give_up  # when it returns, the call is repeated
 
-    def patiently(self, call: Callable[[], T]) -> T:
+    def patiently[T](self, call: Callable[[], T]) -> T:
         while True:
             try:
                 return call()
@@ -96,7 +94,7 @@ class Store:
         with self.open(digest) as file:
             return file.read()
 
-    def mapped(self, digest: str, dtype: "DTypeLike", row: Sequence[int]) -> "NDArray[Any]":
+    def mapped(self, digest: str, dtype: DTypeLike, row: Sequence[int]) -> NDArray[Any]:
         """A blob as an array of rows of this shape. It stays readable if the cache drops it."""
         import numpy as np
 

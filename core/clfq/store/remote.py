@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from obstore.store import ClientConfig, RetryConfig
 
 # obstore's defaults end a transfer after 30 s, and retry in silence for three minutes.
-_CLIENT: "ClientConfig" = {"allow_http": True, "timeout": "10m", "connect_timeout": "5s"}
-_RETRY: "RetryConfig" = {"max_retries": 3, "retry_timeout": timedelta(seconds=10)}
+_CLIENT: ClientConfig = {"allow_http": True, "timeout": "10m", "connect_timeout": "5s"}
+_RETRY: RetryConfig = {"max_retries": 3, "retry_timeout": timedelta(seconds=10)}
 _CREDENTIALS = ("AWS_ACCESS_KEY_ID", "AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_SKIP_SIGNATURE")
 _NO_STORE = re.compile("NoSuchBucket|ENDPOINT_NOT_FOUND")  # a 404 that is not about the object
 _ODD_KEY = re.compile(r'invalid path: [^"]*(".*?")', re.DOTALL)
@@ -88,7 +88,7 @@ class Remote:
                 yield from ((o["path"], o["size"], o["e_tag"] or "") for o in page)
 
 
-def _connected(url: str, options: "ClientConfig") -> S3Store | HTTPStore:
+def _connected(url: str, options: ClientConfig) -> S3Store | HTTPStore:
     if not url.startswith("s3://"):
         return HTTPStore(url, client_options=options, retry_config=_RETRY)
     _check_credentials(url)

@@ -39,7 +39,7 @@ class DryRun(Record):
 class Submission(ABC):
     _spec: Spec
     _noun: str
-    _data: "Images | TrainingRows | InputRows | None"  # None where another job makes the dataset
+    _data: Images | TrainingRows | InputRows | None  # None where another job makes the dataset
 
     def __init__(self, settings: Settings, join: Callable[[], Cluster], reporter: Reporter) -> None:
         self._settings, self._join, self._reporter = settings, join, reporter

@@ -96,7 +96,7 @@ class Prediction(Submission):
 
     def _rows(
         self, spec: PredictSpec | EvaluateSpec, config: Mapping[str, Any], tabular: bool
-    ) -> "InputRows":
+    ) -> InputRows:
         if not tabular:
             raise BadInput(
                 f"Model {spec.model} was trained on a table, but {spec.data} is not one."

@@ -45,7 +45,7 @@ _READING = (
 
 class Training(Submission):
     _spec: PreprocessSpec
-    _data: "Images | TrainingRows | None"
+    _data: Images | TrainingRows | None
 
     def __init__(
         self,
@@ -65,7 +65,7 @@ class Training(Submission):
             self._follow_earlier_datasets()  # which tells images from rows
             self._check()
 
-    def _labelled(self) -> "Images | TrainingRows":
+    def _labelled(self) -> Images | TrainingRows:
         spec = self._spec
         if is_file_of_rows(spec.data, self._settings):
             from clfq import sheets
@@ -89,7 +89,7 @@ class Training(Submission):
                 weights.full_name(name, self._settings, self._reporter)
         self._own_weights = weights.read_file(spec) if spec.weights else None
 
-    def _check_validation(self, spec: TrainSpec, data: "Images | TrainingRows") -> None:
+    def _check_validation(self, spec: TrainSpec, data: Images | TrainingRows) -> None:
         find = class_finder(data.classes)
         if unknown := [name for name in spec.recall if not find(name)]:
             known = text.some(data.classes, 10)

@@ -27,7 +27,7 @@ _environ_lock = threading.RLock()
 
 
 @contextmanager
-def session(cluster: Cluster) -> Iterator["MlflowClient"]:
+def session(cluster: Cluster) -> Iterator[MlflowClient]:
     """MLflow reads credentials from the environment alone, so set them for this block only."""
     wanted = _QUIET | cluster.mlflow.environ()
     if cluster.info.gated:  # a password in ~/.mlflow/credentials would win over our token

@@ -28,7 +28,7 @@ class Trunk:
         self._key = fingerprint(json.dumps([architecture, weights], sort_keys=True).encode())
 
     @classmethod
-    def of_job(cls, context: Context) -> "Trunk":
+    def of_job(cls, context: Context) -> Trunk:
         plan = Plan.load(context.outputs("prepare")[0]["plan"])
         return cls(context, plan.architecture, context.outputs("plan")[0]["weights"])
 

@@ -25,7 +25,7 @@ def _fences(values: Floats) -> tuple[float, float]:
     quarter = (len(distinct) + 1) // 4
     low, high = distinct[quarter], distinct[-1 - quarter]
     reach = 12 * (high - low or np.diff(distinct).min())
-    return low - reach, high + reach
+    return float(low - reach), float(high + reach)
 
 
 class Mlp(nn.Module):
