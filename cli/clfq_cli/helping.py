@@ -43,8 +43,9 @@ def _about_extra(extra: str, given: list[str], options: set[str]) -> str:
         is_file = re.search(r"[/:]|\.\w", extra)
         if option in _NAMING and extra.split()[:1] == [second] and not is_file:
             name = shlex.quote(f"{first} {extra}")
-            several = ", and commas between names" * (option in _NAMING[:2])
-            return f"{said} Put quotes around a name with spaces{several}: {option} {name}"
+            listed = shlex.quote(",".join([first, *extra.split()]))
+            several = f"\nPut commas between names: {option} {listed}" * (option in _NAMING[:2])
+            return f"{said}{several}\nPut quotes around a name with spaces: {option} {name}"
     hint = (
         "An output file goes after -o"
         if "output" in options

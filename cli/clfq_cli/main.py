@@ -11,6 +11,13 @@ _MEANT = {"help": "--help", "start": "up", "stop": "down` or `clfq cancel JOB", 
 
 
 def main() -> None:
+    try:
+        _main()
+    except KeyboardInterrupt:  # during the imports; typer sees to it later
+        sys.exit(130)
+
+
+def _main() -> None:
     if sys.platform == "win32":
         sys.exit("clfq does not run on native Windows. Install WSL2, and run clfq inside it.")
     gc.set_threshold(50_000)  # imports and listings make many objects, and few cycles

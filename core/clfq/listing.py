@@ -96,6 +96,10 @@ class Images:
         if isinstance(spec, PreprocessSpec):
             pool, shares = self.pool, self.pool.shares(spec.split)
             counts = {name: round(share * pool.usable) for name, share in shares.items()}
+            spare = pool.usable - len(self.classes)  # each class keeps an image to train on
+            for name in filter(counts.get, ("test", "val")):
+                counts[name] = min(counts[name], spare)
+                spare -= counts[name]
             counts["train"] += pool.usable - sum(counts.values())
             counts |= pool.own
             said.append("Unreadable images, copies and groups may change the split.")
@@ -242,10 +246,8 @@ class Images:
                 )
             return self._from_file(spec, data, data.labels)
         found = layout.find_labels(list(data.images), spec.label_pattern)
-        if spec.label_pattern and not any(sample.label for sample in found):
-            raise BadInput(
-                f"--label-pattern {spec.label_pattern} matches no path, such as {found[0].path}."
-            )
+        if spec.label_pattern:
+            layout.check_pattern(spec.label_pattern, found, isinstance(spec, PreprocessSpec))
         by_column = spec.label or getattr(spec, "group_by", None)
         if by_column or (len(layout.training_classes(found)) < 2 and not spec.label_pattern):
             if labels := self._labels_within(data):

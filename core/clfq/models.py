@@ -146,7 +146,7 @@ def _source(cluster: Cluster, name: str, what: str, kinds: list[str]) -> Job:
     job = cluster.ledger.job(values.parsed(values.job_id, name))
     if job.kind not in kinds:
         raise BadInput(
-            f"Job {job.id}'s kind is {job.kind}; {what} comes from a {kinds[0]} job. "
+            f"Job {job.id}'s kind is {job.kind}; {what} comes from a {' or '.join(kinds)} job. "
             "See `clfq jobs`."
         )
     return usable(job)

@@ -41,7 +41,8 @@ def serve(name: str, files: Mapping[str, bytes], host: str, port: int, reporter:
     service = _Service(files, f"http://{bracketed(host)}:{port}/invocations")
     routes = [
         Route("/invocations", service.answer, methods=["POST"]),
-        *(Route(path, service.explain) for path in ("/", "/invocations", "/ping", "/health")),
+        *(Route(path, service.explain) for path in ("/", "/invocations")),
+        *(Route(path, lambda _: PlainTextResponse("ok\n")) for path in ("/ping", "/health")),
     ]
     if host != LOOPBACK:
         reporter.note("This server has no password: whoever can reach it can use the model.")
@@ -119,9 +120,10 @@ def _unwrapped(sent: Any) -> list[Any]:
 
 def _typical(column: Column) -> str | float | None:
     if column.kind == "number":
-        unit, low = column.unit, column.low
-        written = f"{100 * low if unit == '%' else low:.7g}"
+        unit, middle = column.unit, (column.low + column.high) / 2
+        middle = round(middle) if column.whole else middle
+        written = f"{100 * middle if unit == '%' else middle:.7g}"
         return written + unit if unit in SCALES else json.loads(written)
     if column.kind == "date":
         return f"{datetime(1970, 1, 1) + timedelta(seconds=column.high):%Y-%m-%d}"
-    return next(iter(column.examples or column.categories), None) if column.is_closed else "..."
+    return next(iter(column.examples or column.categories), None) if column.is_closed else None

@@ -164,6 +164,18 @@ def test_the_pattern_that_a_refusal_offers_reads_names_that_start_with_their_cla
     assert list(folder.read(label_pattern=pattern).values()) == ["daisy", "rose"]
 
 
+def test_a_pattern_that_gives_each_image_its_own_class_is_refused(folder):
+    assert "class of their own: 1, 2, 3." in folder.make("1.jpg 2.jpg 3.jpg").refusal(
+        label_pattern="[0-9]"
+    )
+
+
+def test_a_dry_run_holds_out_no_class_s_last_image(folder):
+    spec = PreprocessSpec.parse(data=str(folder.make(*map("{}/1.jpg".format, range(9))).root))
+    counts = Images(spec, folder.settings, Reporter()).preview(spec)[1]
+    assert counts == {"train": 9, "val": 0, "test": 0}
+
+
 def test_a_split_column_is_never_dropped_in_silence(folder):
     rows = "file,label,split\n1.jpg,a,train\n2.jpg,b,train\n3.jpg,a,tset"
     assert "Line 4" in folder.make("1.jpg 2.jpg 3.jpg").refusal(folder.table(rows))

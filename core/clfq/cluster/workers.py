@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from clfq import values
+from clfq import text, values
 from clfq.cluster import keeper
 from clfq.cluster.join import Cluster
 from clfq.cluster.slots import Slot, gpus, slots
@@ -41,6 +41,7 @@ def run_workers(
     except Unreachable as problem:
         reporter.note(f"{problem}\nThe worker starts anyway; its jobs wait until MLflow answers.")
 
+    reporter.note(f"Starting {text.count(len(chosen), 'worker')}, which takes a few seconds.")
     if len(chosen) == 1:  # so that this process is the worker, for whoever signals it
         command = chosen[0].command()
         os.execve(command[0], command, settings.environ())

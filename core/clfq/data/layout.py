@@ -34,6 +34,7 @@ _NOT_A_LABEL = re.compile(
     re.IGNORECASE,
 )
 
+_FOLDER_ABOVE = "If this folder is one of several classes, give the folder above it."
 _HOW_TO_LABEL = (
     "Put each class in a folder of its own (photos/cat/1.jpg), name each file with only its class "
     "and a number (cat.1.jpg), give a labels file as DATA, or pick the class out of the path: "
@@ -134,7 +135,7 @@ def check_classes(classes: Collection[str]) -> None:
     if not classes:
         raise BadInput(
             "No labels were found: the images are all in one folder, as if of one class, "
-            f"and their names give no classes. {_HOW_TO_LABEL}"
+            f"and their names give no classes. {_FOLDER_ABOVE}\nOtherwise: {_HOW_TO_LABEL}"
         )
     if len(classes) == 1:
         raise BadInput(
@@ -233,13 +234,27 @@ def _labels(parts: dict[str, Parts]) -> dict[str, str]:
     if len(set(in_folders.values())) > 1:
         return in_folders
     by_name = _from_names({path: p for path, p in parts.items() if len(p) == 1})
-    # Names that nearly all differ, or that few files have, are not classes.
-    distinct = len(set(by_name.values()))
-    if 2 * len(by_name) > len(parts) and distinct <= max(2, 0.6 * len(by_name)):
+    if 2 * len(by_name) > len(parts) and _repeat(by_name.values()):
         return by_name
     # One folder of classes, beside a stray preview.jpg.
     inner = _unwrapped({path: p for path, p in parts.items() if len(p) > 1})
     return _labels(inner) if len(parts) > len(inner) > len(parts) / 2 else in_folders
+
+
+def _repeat(labels: Collection[str]) -> bool:
+    """Names that nearly all differ are not classes."""
+    return len(set(labels)) <= max(2, 0.6 * len(labels))
+
+
+def check_pattern(pattern: str, samples: Sequence[Sample], training: bool) -> None:
+    if not (labels := [sample.label for sample in samples if sample.label]):
+        raise BadInput(f"--label-pattern {pattern} matches no path, such as {samples[0].path}.")
+    if training and not _repeat(labels):
+        raise BadInput(
+            f"--label-pattern {pattern} gives most images a class of their own: "
+            f"{text.some(dict.fromkeys(labels))}. It must pick what the paths of one class share. "
+            + _FOLDER_ABOVE
+        )
 
 
 def _from_names(parts: dict[str, Parts]) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Finding a model's columns in a table that may order, case or extend them otherwise."""
 
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -63,10 +64,10 @@ def match(columns: Sequence[Mapping[str, Any]], names: Sequence[str]) -> dict[st
         noun = "columns" if len(absent) > 1 else "column"
         said = f"The model needs the {noun} {some(absent, 12)}, which the data lacks."
         if spare := [name for name in names if name not in found.values()]:
-            said += f" The model does not know {some(spare, 20)}: rename any that is the same."
+            said += f" If one of these is the same, rename it: {some(spare, 20)}."
         if len(names) in (len(ours), len(unlabelled)) and not any(found.values()):
             said += " If the first row is data, add --no-header."
-        elif names:
-            said += " If a column is not known at this point, train again with --ignore."
+        elif names and len(absent) <= 3:
+            said += f" To do without, train again with --ignore {shlex.quote(','.join(absent))}"
         raise BadInput(said)
     return {name: theirs for name, theirs in found.items() if theirs}
