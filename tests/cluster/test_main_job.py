@@ -11,8 +11,8 @@ import subprocess
 import sys
 from functools import partial
 
-import pyarrow.parquet as pq
 import psutil
+import pyarrow.parquet as pq
 import pytest
 
 from clfq.specs.base import FOR_ROWS
