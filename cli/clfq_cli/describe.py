@@ -167,8 +167,9 @@ def _results(job: Job) -> list[tuple[str, str]]:
         by = {"loss": "log loss"}.get(job.spec["metric"], job.spec["metric"])
         best = " ".join(f"{name}={value}" for name, value in options.items())
         for name, row in _weakest_first(result)[:1]:
-            recall = f"{_scored_on(result)} recall {row['recall']:.3f} of {row['support']:,}"
-            facts.append(("Weakest", f"{name}: {recall}"))
+            if row["recall"] < 1:
+                recall = f"{_scored_on(result)} recall {row['recall']:.3f} of {row['support']:,}"
+                facts.append(("Weakest", f"class {name}, with {recall}"))
         facts.append(("Winner", f"job {result['best_trial']}, by validation {by}: {best}"))
     else:
         facts += [("" if n else "By class", line) for n, line in enumerate(_by_class(result))]

@@ -46,11 +46,12 @@ def _about_extra(extra: str, given: list[str], options: set[str]) -> str:
             listed = shlex.quote(",".join([first, *extra.split()]))
             several = f"\nPut commas between names: {option} {listed}" * (option in _NAMING[:2])
             return f"{said}{several}\nPut quotes around a name with spaces: {option} {name}"
-    hint = (
-        "An output file goes after -o"
-        if "output" in options
-        else "A label column goes after --label"
-    )
+    if "output" in options:
+        hint = "An output file goes after -o"
+    elif "val_data" in options and os.path.exists(extra):  # noqa: PTH110
+        hint = "Held-out data goes after --val-data or --test-data"
+    else:
+        hint = "A label column goes after --label"
     return f"{said} DATA is one file, or the one folder above all the images. {hint}."
 
 

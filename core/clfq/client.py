@@ -341,6 +341,7 @@ class Client:
 
     def serve(self, model: PathLike | JobLike, port: int = 5001, listen: str = LOOPBACK) -> None:
         """Answer HTTP requests with a model, until interrupted."""
+        self._reporter.note("Loading the model, which takes a few seconds.")
         from clfq import serving
 
         serving.check_address(listen, port)

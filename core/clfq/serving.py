@@ -37,7 +37,6 @@ def check_address(host: str, port: int) -> None:
 
 
 def serve(name: str, files: Mapping[str, bytes], host: str, port: int, reporter: Reporter) -> None:
-    reporter.progress(f"Loading {name}", 0, 0, "")
     service = _Service(files, f"http://{bracketed(host)}:{port}/invocations")
     routes = [
         Route("/invocations", service.answer, methods=["POST"]),

@@ -91,7 +91,7 @@ class ImageBundle:
 
             def turn(number: int) -> None:
                 part = slice(number * _TURN, (number + 1) * _TURN)
-                decoded = decode_all(files[part], how, tick=tick)
+                decoded = decode_all(files[part], how, tick=tick, for_model=True)
                 logits[part], errors[part] = (
                     [run(p[None])[0] for p in decoded.pixels],
                     decoded.errors,

@@ -49,7 +49,7 @@ class Decoder:
     def _with_cores(
         self, files: Sequence[bytes], how: Decoding, tick: Callable[[], None] = lambda: None
     ) -> tuple[Tensor, list[str | None]]:
-        decoded = decode_all(files, how, usual_threads(), tick)
+        decoded = decode_all(files, how, usual_threads(), tick, for_model=True)
         return torch.from_numpy(decoded.pixels).to(self._device).permute(0, 3, 1, 2), decoded.errors
 
     def _with_card(self, files: Sequence[bytes], how: Decoding) -> tuple[Tensor, list[str | None]]:

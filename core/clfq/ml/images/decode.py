@@ -18,6 +18,7 @@ from .formats import Levels, Picture
 
 VERSION = 1  # raise it when the pixels would change: cached ones are keyed by it
 
+_BLACK = 16  # of 255
 _HUGE_PIXELS = 30_000_000
 _one_huge_image = threading.Lock()
 
@@ -105,6 +106,15 @@ def _memory_turn(data: bytes, how: Decoding) -> AbstractContextManager[object]:
     return nullcontext()
 
 
+def _check_lit(pixels: Pixels, low: float, high: float) -> None:
+    """A sensor's 12 bits in a 16-bit file are all but black on that type's whole range."""
+    if low < high and pixels.max() <= _BLACK:
+        raise BadInput(
+            f"its values, {low:g} to {high:g}, are black at its bit depth, and the model has seen "
+            "only 8-bit images: save it as one"
+        )
+
+
 def _reason(error: Exception) -> str:
     if isinstance(error, BadInput):
         return str(error)
@@ -118,7 +128,9 @@ def decode_all(
     tick: Callable[[], None] = lambda: None,
     *,
     thumbnails: bool = False,
+    for_model: bool = False,
 ) -> Decoded:
+    """`for_model` says that `how` is a trained model's, whose levels can no longer be chosen."""
     count = len(files)
     found = Decoded(
         np.zeros((count, how.size, how.size, 3), np.uint8),
@@ -131,7 +143,10 @@ def decode_all(
 
     def one(row: int, data: bytes) -> None:
         picture = _read(data, how)
-        found.pixels[row] = pixels = _fitted(picture, how)
+        pixels = _fitted(picture, how)
+        if for_model and picture.extremes and not how.levels:
+            _check_lit(pixels, *picture.extremes)
+        found.pixels[row] = pixels
         found.shapes[row], found.extremes[row] = picture.shape, picture.extremes
         if thumbnails:
             shrunk[row] = duplicates.shrunk(picture, pixels if how.is_plain else None)

@@ -263,7 +263,8 @@ def _from_stack(frames: Sequence[Callable[[], Picture]], frame: int | str | None
         return frames[0]()
     if frame is None:
         raise BadInput(
-            "a stack of pages or channels: pick one with --frame N, from 0, or use --frame max"
+            "a stack of pages or channels: save one by itself, or submit a job with --frame N "
+            "(from 0) or --frame max"
         )
     if isinstance(frame, int):
         if frame >= len(frames):
