@@ -81,6 +81,7 @@ class Images:
         if lacks:
             found = list(compress(found, lacks([sample.path for sample in found])))
             said += f", of which the output lacks {len(found):,}"
+            said += "" if found else ". To predict one again, delete its row first"
         reporter.note(f"{said}.")
         self.parts = [data.part(found)] if found else []
 
@@ -209,7 +210,7 @@ class Images:
         classes = layout.training_classes(found)
         if len(classes) < 2 and any(not prefix.startswith("..") for prefix in prefixes.values()):
             raise BadInput(f"Without the held-out folders, {spec.data} has fewer than two classes.")
-        layout.check_classes(classes)
+        layout.check_classes(classes, data.images)
         parts = [data.part(self._grouped(spec, layout.matched(found, classes)))]
 
         for name, other in own.items():

@@ -10,7 +10,7 @@ from typing import Any
 
 from clfq.errors import BadInput
 
-FIRST_WORD = "'([^/._ -]+)[^/]*$' picks the first word of each file's name"
+FIRST_WORD = "([^/._ -]+)[^/]*$"  # of a file's name
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
@@ -114,7 +114,8 @@ def pattern(value: str) -> str:
         re.compile(value)
     except re.error as error:
         raise ValueError(
-            f"that is not a regular expression ({error.msg}). For example, {FIRST_WORD}"
+            f"that is not a regular expression ({error.msg}). For example, '{FIRST_WORD}' picks "
+            "the first word of each file's name"
         ) from None
     return value
 

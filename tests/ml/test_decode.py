@@ -207,7 +207,7 @@ def test_a_model_of_8_bit_images_refuses_a_deep_one_that_it_would_see_as_black()
     files = [encoded(Image.fromarray(values)) for values in (ramp, 16 * ramp, 0 * ramp)]
     decoder = Decoder(torch.device("cpu"))
     twelve_bits, *others = decoder(files, Decoding(32))[1]
-    assert "are black" in twelve_bits and others == [None, None]
+    assert "see as black" in twelve_bits and others == [None, None]
     assert not any(decoder(files, Decoding(32, levels=[0, 4096]))[1])
 
 

@@ -164,6 +164,10 @@ def test_the_pattern_that_a_refusal_offers_reads_names_that_start_with_their_cla
     assert list(folder.read(label_pattern=pattern).values()) == ["daisy", "rose"]
 
 
+def test_no_pattern_is_offered_that_would_be_refused(folder):
+    assert "--label-pattern '" not in folder.make("a1_f5.jpg b2_e0.jpg c3_d7.jpg").refusal()
+
+
 def test_a_pattern_that_gives_each_image_its_own_class_is_refused(folder):
     assert "class of their own: 1, 2, 3." in folder.make("1.jpg 2.jpg 3.jpg").refusal(
         label_pattern="[0-9]"

@@ -37,8 +37,8 @@ _NOT_A_LABEL = re.compile(
 _FOLDER_ABOVE = "If this folder is one of several classes, give the folder above it."
 _HOW_TO_LABEL = (
     "Put each class in a folder of its own (photos/cat/1.jpg), name each file with only its class "
-    "and a number (cat.1.jpg), give a labels file as DATA, or pick the class out of the path: "
-    f"--label-pattern {FIRST_WORD}."
+    "and a number (cat.1.jpg), give a labels file as DATA, or pick the class out of the path "
+    "with --label-pattern."
 )
 
 
@@ -131,11 +131,21 @@ def labelled_by_name(samples: Sequence[Sample]) -> Sample | None:
     return None if _class_key(str(first.label)) in folders else first
 
 
-def check_classes(classes: Collection[str]) -> None:
+def _first_words(paths: Collection[str]) -> str:
+    """The pattern to add, if the names start with what look like classes."""
+    words = [word for path in paths if (word := picked(FIRST_WORD, path))]
+    found = [word for word in Counter(words) if not _NOT_A_LABEL.fullmatch(word)]
+    if len(found) < 2 or not _repeat(words):
+        return ""
+    return f"\nIf the classes are {text.some(found)}, add:\n  --label-pattern '{FIRST_WORD}'"
+
+
+def check_classes(classes: Collection[str], paths: Collection[str] = ()) -> None:
     if not classes:
         raise BadInput(
             "No labels were found: the images are all in one folder, as if of one class, "
             f"and their names give no classes. {_FOLDER_ABOVE}\nOtherwise: {_HOW_TO_LABEL}"
+            + _first_words(paths)
         )
     if len(classes) == 1:
         raise BadInput(

@@ -150,8 +150,8 @@ def _pack_part(
     unpacked = {file.content: file for file in identified.values() if file.content}
 
     scope = f"in-place:{source.root}" if in_place else "pack"
-    packs = _reuse(store, scope, unpacked)
-    total, done = len(unpacked), 0
+    total, packs = len(identified), _reuse(store, scope, unpacked)
+    done = total - len(unpacked)
     pool = ThreadPoolExecutor(3)
     try:
         groups = _groups([unpacked[content] for content in sorted(unpacked)])

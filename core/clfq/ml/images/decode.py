@@ -110,8 +110,8 @@ def _check_lit(pixels: Pixels, low: float, high: float) -> None:
     """A sensor's 12 bits in a 16-bit file are all but black on that type's whole range."""
     if low < high and pixels.max() <= _BLACK:
         raise BadInput(
-            f"its values, {low:g} to {high:g}, are black at its bit depth, and the model has seen "
-            "only 8-bit images: save it as one"
+            f"it has over 8 bits, and values of only {low:g} to {high:g}, which this model would "
+            "see as black: convert it to 8 bits, as the training images were"
         )
 
 
