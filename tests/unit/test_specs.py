@@ -14,7 +14,7 @@ from clfq_worker.proposals import proposals
     ("options", "words"),
     [
         ({"recall": "0.9"}, "scratch=0.98"),
-        ({"recall": "a=2"}, "--recall"),
+        ({"recall": "a=2"}, "--recall a=2: give a share, such as a=0.8"),
         ({"model": "cnn", "tune": "head"}, "needs a pretrained model"),
         ({"tune": "head", "flip": True}, "--tune last"),
         ({"weights": "w.pt"}, "needs the --model"),

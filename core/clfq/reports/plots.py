@@ -51,10 +51,13 @@ def _chart(title: str, x_label: str, lines: Mapping[str, Line], kept: int | None
 
 
 def curve(curves: Sequence[Mapping[str, float]], what: str, best_epoch: int, of: str) -> str:
+    chooser = "cv" if "cv/accuracy" in curves[0] else "val"
+    keys = {split: f"{split}/{what}" for split in ("train", "val")}
+    keys["calibrated"] = f"{chooser}/calibrated_{what}"
     lines = {
-        split: [(epoch, point[f"{split}/{what}"]) for epoch, point in enumerate(curves, 1)]
-        for split in ("train", "val")
-        if f"{split}/{what}" in curves[0]
+        name: [(epoch, point[key]) for epoch, point in enumerate(curves, 1)]
+        for name, key in keys.items()
+        if key in curves[0]
     }
     return _chart(what.title(), f"epochs of {of}" if of else "epoch", lines, best_epoch)
 

@@ -169,12 +169,13 @@ class Spec(BaseModel):
             .replace("String should", "it should")
             .partition(", unable to")[0]
         )
+        key = "".join(f"{part}=" for part in error["loc"][1:2] if name == "recall")
         if error.get("ctx", {}).get("le") == 1:
-            reason = "give a share, such as 0.8 or 80%"
+            reason = f"give a share, such as {key}0.8 or {key}80%"
         if name == "layers":
             place = [f"number {p + 1}" if isinstance(p, int) else p for p in error["loc"][1:]]
             return f"The recipe's {', '.join(['layers', *place])}: {reason}."
-        return f"{flag(name)} {error['input']}: {reason}."
+        return f"{flag(name)} {key}{error['input']}: {reason}."
 
 
 class LabelledSpec(Spec):

@@ -90,8 +90,9 @@ class Registry:
                 return version
         aliases = text.some([f"@{known}" for version in versions for known in version.aliases], 8)
         raise BadInput(
-            f"{name} has no {f'alias {alias}' if alias else f'version {number}'}. Plain {name} is "
-            f"its latest version, {versions[0].version}{f', and it has {aliases}' * bool(aliases)}."
+            f"{name} has no {f'alias {alias}' if alias else f'version {number}'}"
+            f"{f'; it has {aliases}' * bool(aliases)}. For its latest version, "
+            f"{versions[0].version}, write only {name}."
         )
 
     def download(self, uri: str) -> dict[str, bytes]:

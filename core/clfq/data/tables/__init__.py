@@ -43,4 +43,7 @@ def pick(option: str, wanted: str, names: Sequence[str], absent: str) -> str:
     forms = {bare(name): name for name in names}
     close = difflib.get_close_matches(bare(wanted), forms, n=1, cutoff=0.75)
     hint = f" The closest is {forms[close[0]]}." if close else ""
-    raise BadInput(f"{option} {wanted}: {absent}.{hint} It has: {text.some(names, 20)}.")
+    shown = ", ".join(names)
+    if len(names) > 30:  # a label is often the last column
+        shown = f"{text.some(names[:-3], 20)}, and last {text.some(names[-3:])}"
+    raise BadInput(f"{option} {wanted}: {absent}.{hint} It has: {shown}.")
