@@ -14,13 +14,14 @@ from typer.core import TyperCommand
 from clfq import text
 from clfq.errors import BadInput
 from clfq.specs import TRIED
-from clfq.specs.base import ONE_SHEET, SYNONYMS, flag
+from clfq.specs.base import ONE_SHEET, flag, in_plain_words, meant
 
 _BOUNDS = re.compile(r" +\[\S*x[<>]=\S*\]$")  # a refusal gives them, where they matter
 _EXTRA = re.compile(r"extra argument\S* \((.*)\)", re.DOTALL)
 _NAMING = ("--ignore", "--categorical", "--label", "--group-by", "--sheet", "--experiment")
 _FOR_EXTRA: dict[str | None, str] = {
     "workers": "This lists them. To set how many: clfq up --workers N",
+    **dict.fromkeys(("up", "worker"), "To have N workers on this machine: clfq up --workers N"),
     "promote": "Give one model and one name. In the name, write - in place of a space.",
 }
 _HEADINGS = ("Arguments", "Options", "Data", "Images", "Augmentation", "Tables", "The queue")
@@ -70,19 +71,26 @@ class _Command(TyperCommand):
             options = {parameter.name for parameter in self.params}
             if "data" in options and (extra := _EXTRA.search(str(error))):
                 raise BadInput(_about_extra(extra[1], given, options)) from None
-            if self.name in _FOR_EXTRA and (extra := _EXTRA.search(str(error))):
-                raise BadInput(
-                    f"Unexpected: {text.cut(extra[1], 60)}. {_FOR_EXTRA[self.name]}"
-                ) from None
+            if extra := _EXTRA.search(str(error)):
+                hint = _FOR_EXTRA.get(self.name, f"See `{ctx.command_path} --help`.")
+                raise BadInput(f"Unexpected: {text.cut(extra[1], 60)}. {hint}") from None
             if "output" in options and "Missing argument 'DATA'" in error.format_message():
                 raise BadInput(
                     "Give the model and then the data, as in `clfq submit predict 2 new-photos/`. "
                     "The model is a train job's number (`clfq jobs`), or NAME@ALIAS."
                 ) from None
-            theirs = getattr(error, "option_name", "")
-            if (ours := SYNONYMS.get(theirs.lstrip("-").replace("-", "_"))) and ours in options:
-                raise BadInput(f"There is no option {theirs}. Did you mean {flag(ours)}?") from None
+            if isinstance(error, typer.BadParameter):
+                error.message = in_plain_words(error.message)
+            if (theirs := getattr(error, "option_name", "")) and hasattr(error, "possibilities"):
+                raise BadInput(self._about_unknown(ctx, theirs)) from None
             raise
+
+    def _about_unknown(self, ctx: Any, theirs: str) -> str:
+        flags = [option for p in self.params for option in (*p.opts, *p.secondary_opts)]
+        known = [option[2:].replace("-", "_") for option in flags if option.startswith("--")]
+        ours = meant(theirs.lstrip("-").replace("-", "_"), known)
+        hint = f"Did you mean {flag(ours)}?" if ours else f"See `{ctx.command_path} --help`."
+        return f"There is no option {theirs}. {hint}"
 
     def _check_repeats(self, ctx: Any, args: list[str]) -> None:
         """Typer would keep the last value, and drop the others without a word."""

@@ -147,7 +147,8 @@ def _new_bar(measured: bool) -> Progress:
     )
     return progress.Progress(
         *columns,
-        console=Console(stderr=True),
+        # The ^C that a terminal echoes must fit on the line, or the bar is not wiped.
+        console=Console(stderr=True, width=max(20, Console(stderr=True).width - 3)),
         transient=True,
         refresh_per_second=5,
         redirect_stdout=False,

@@ -67,7 +67,11 @@ def _screen(now: Overview, height: int) -> list[str]:
         else ["No worker is running. Start one with `clfq worker`."]
     )
     lines += [*_cut(workers, max(3, height // 3)), ""]
-    active = describe.listing(now.jobs) if now.jobs else ["Nothing is running."]
+    stopping = any(worker.job for worker in now.workers)
+    idle = (
+        "A worker is still winding up a job that has ended." if stopping else "Nothing is running."
+    )
+    active = describe.listing(now.jobs) if now.jobs else [idle]
     return lines + _cut(active, max(3, height - len(lines)))
 
 

@@ -34,6 +34,7 @@ if TYPE_CHECKING:  # reading a table takes imports that a folder of images can d
 Lacks = Callable[[list[str]], list[bool]]
 
 _LABELS_NAME = re.compile(r"(label|annotation|metadata|train|truth)[^/]*$", re.IGNORECASE)
+_PEEKED_AT = 10**7  # bytes: the largest table that is read only to mention it
 
 
 class Opened(NamedTuple):
@@ -273,24 +274,32 @@ class Images:
                 f"Folders such as {text.some(deeper, 2)} count as one class. If the innermost "
                 "folders are the classes, add: --label-pattern '([^/]+)/[^/]+$'"
             )
-        if unread := [file.path for file in data.tables if _LABELS_NAME.search(file.path)]:
-            self._reporter.note(
-                f"The labels come from the paths. If {unread[0]} labels these images, give it as "
-                "DATA instead."
-            )
+        named_so = [f for f in data.tables if _LABELS_NAME.search(f.path) and f.size < _PEEKED_AT]
+        with suppress(BadInput):  # a faulty file that is not used must stop nothing
+            if unread := next((f for f in named_so[:3] if self._as_labels(data, f)), None):
+                self._reporter.note(
+                    f"The labels come from the paths. To take them from {unread.path} in "
+                    f"{data.source.name}, give that file as DATA."
+                )
+
+    def _as_labels(self, data: Opened, file: File) -> LabelsFile | None:
+        """None unless it is a table that names the images."""
+        from clfq.data.labels import LabelsFile, NoImagesNamed
+        from clfq.data.tables.table import Table
+
+        if file.error:
+            return None
+        opener = partial(io.BytesIO, data.source.read(file.location, None))
+        with suppress(NoImagesNamed, UnreadableTable):
+            return LabelsFile(Table(file.path, opener, self._spec), list(data.images))
+        return None
 
     def _labels_within(self, data: Opened) -> LabelsFile | None:
         """The table that names the images, as a download has beside them."""
         found = {}
         for file in sorted(data.tables, key=lambda file: file.path.count("/"))[:20]:
-            if "submission" not in file.path.lower() and not file.error:
-                from clfq.data.labels import LabelsFile, NoImagesNamed
-                from clfq.data.tables.table import Table
-
-                opener = partial(io.BytesIO, data.source.read(file.location, None))
-                with suppress(NoImagesNamed, UnreadableTable):
-                    table = Table(file.path, opener, self._spec)
-                    found[file.path] = LabelsFile(table, list(data.images))
+            if "submission" not in file.path.lower() and (labels := self._as_labels(data, file)):
+                found[file.path] = labels
         chosen = [path for path in found if "test" not in Path(path).name.lower()] or list(found)
         if len(chosen) > 1:
             raise BadInput(f"Several files name the images: {text.some(chosen)}. Give one as DATA.")

@@ -159,7 +159,7 @@ class TrainingRows:
         ]
         groups = rows.group_sizes(self.labelled[0])
         self.notes += self.pool.check_groups(f"--group-by {spec.group_by}", groups)
-        guessed = "" if spec.label else " --label chooses another column."
+        guessed = "" if spec.label else " That label column is a guess: --label chooses another."
         reporter.note(f"Read {table.name}: {self._how}.{guessed}")
         reporter.note(
             f"Found {text.count(len(self.classes), 'class')}: {text.some(self.classes, 10)}."

@@ -144,9 +144,11 @@ def test_labels_from_names_are_noted(folder, paths, by_name):
 
 
 def test_other_readings_and_ignored_files_are_noted(folder):
-    folder.make("b1/cat/1.jpg b1/dog/1.jpg b2/cat/1.jpg labels.csv b2/cat/2.jpg_large README")
+    folder.make("b1/cat/1.jpg b1/dog/1.jpg b2/cat/1.jpg b2/cat/2.jpg_large README")
+    (folder.root / "annotations.csv").write_text("age,sex\n31,f\n42,m\n")
+    (folder.root / "labels.csv").write_text("file,label\nb1/cat/1.jpg,a\nb1/dog/1.jpg,b\n")
     Images(PreprocessSpec.parse(data=str(folder.root)), folder.settings, said := Notes())
-    for words in ("Ignored 1 file", "b1/cat, b1/dog count as one class", "If labels.csv"):
+    for words in ("Ignored 1 file", "b1/cat, b1/dog count as one class", "from labels.csv"):
         assert words in " ".join(said)
 
 
@@ -202,7 +204,11 @@ def test_classes_missing_from_val_or_only_in_val_and_an_unlabelled_test(folder):
 def test_kaggles_download(folder):
     folder.make("train/cat.0.jpg train/dog.0.jpg test1/1.jpg test1/2.jpg")
     folder.table("id,label\n1,0\n2,0\n", "sampleSubmission.csv")
-    assert list(folder.read().values()) == ["!no label", "!no label", "cat train", "dog train"]
+    assert list(folder.read().values()) == [
+        *["!no label: outside the split folders"] * 2,
+        "cat train",
+        "dog train",
+    ]
 
 
 def test_labels_in_file_names(folder):

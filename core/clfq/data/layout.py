@@ -66,7 +66,9 @@ def find_labels(paths: Sequence[str], pattern: str | None = None) -> list[Sample
         if split is not None:
             held_out = _held_out(parts, set(labels.values()), pattern)
             found |= {path: Sample(path, label, split) for path, label in held_out.items()}
-    return [found.get(path) or Sample(path, error="no label") for path in paths]
+    outside = by_split.get(None, {}).items()
+    why = {path: "no label: outside the split folders" for path, p in outside if len(p) > 1}
+    return [found.get(path) or Sample(path, error=why.get(path, "no label")) for path in paths]
 
 
 def find_held_out(

@@ -64,6 +64,17 @@ def foreign(noun: str) -> tuple[str, ...]:
     return FOR_IMAGES if noun == "row" else FOR_ROWS
 
 
+def in_plain_words(refusal: str) -> str:
+    """From pydantic's."""
+    return (
+        refusal.removeprefix("Value error, ")
+        .replace("Input should", "it should")
+        .replace("String should", "it should")
+        .replace("a valid integer", "a whole number")
+        .partition(", unable to")[0]
+    )
+
+
 def meant(option: str, known: Collection[str]) -> str | None:
     if (ours := SYNONYMS.get(option)) in known:
         return ours
@@ -162,13 +173,7 @@ class Spec(BaseModel):
         if error["type"] == "extra_forbidden":
             hint = f" Did you mean {close}?" if (close := meant(name, cls.model_fields)) else ""
             return f"{cls.kind} has no option {name}.{hint}"
-        reason = (
-            error["msg"]
-            .removeprefix("Value error, ")
-            .replace("Input should", "it should")
-            .replace("String should", "it should")
-            .partition(", unable to")[0]
-        )
+        reason = in_plain_words(error["msg"])
         key = "".join(f"{part}=" for part in error["loc"][1:2] if name == "recall")
         if error.get("ctx", {}).get("le") == 1:
             reason = f"give a share, such as {key}0.8 or {key}80%"

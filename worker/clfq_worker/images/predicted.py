@@ -32,7 +32,9 @@ class Predicted:
     def unread(self) -> list[str]:
         pairs = zip(self.listing.samples, self.errors, strict=True)
         return [
-            f"{sample.path} ({error})" for sample, error in pairs if error and error != "no label"
+            f"{sample.path} ({error})"
+            for sample, error in pairs
+            if error and not error.startswith("no label")
         ]
 
     def contents(self) -> list[str]:

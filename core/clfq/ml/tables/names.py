@@ -31,7 +31,10 @@ def label(columns: Sequence[Mapping[str, Any]], matched: Mapping[str, str]) -> s
     """The table's name for the model's label column."""
     ours = next(column["name"] for column in columns if column["kind"] == "label")
     if ours not in matched:
-        raise BadInput(f"The table has no column {ours}. Say which holds its labels with --label.")
+        raise BadInput(
+            f"The table has no column {ours}. Say which holds its labels with --label or, if it "
+            "has none, use predict."
+        )
     return matched[ours]
 
 
