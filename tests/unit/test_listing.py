@@ -115,7 +115,7 @@ def test_a_class_may_be_called_train(folder):
         ("control/1.jpg test/1.jpg", ["control", "test"]),
         (
             "extra/a/1.jpg extra/b/1.jpg train/a/1.jpg train/b/1.jpg",
-            ["!no label"] * 2 + ["a train", "b train"],
+            ["!no label: outside the split folders"] * 2 + ["a train", "b train"],
         ),
         ("images/cat/1.jpg images/dog/1.jpg preview.jpg", ["cat", "dog", "!no label"]),
         ("A/1.jpg a/1.jpg Cat/1.jpg cat/2.jpg cat/3.jpg", ["A", "a", "cat", "cat", "cat"]),
@@ -205,7 +205,8 @@ def test_kaggles_download(folder):
     folder.make("train/cat.0.jpg train/dog.0.jpg test1/1.jpg test1/2.jpg")
     folder.table("id,label\n1,0\n2,0\n", "sampleSubmission.csv")
     assert list(folder.read().values()) == [
-        *["!no label: outside the split folders"] * 2,
+        "!no label",
+        "!no label",
         "cat train",
         "dog train",
     ]
