@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from clfq import specs, text, values
-from clfq.cluster.home import LOOPBACK
+from clfq.cluster.home import LOOPBACK, check_address
 from clfq.cluster.join import Cluster, configured_url, reaching
 from clfq.errors import BadInput, ClfqError, StackStopped, Unreachable
 from clfq.files import write_private
@@ -341,10 +341,10 @@ class Client:
 
     def serve(self, model: PathLike | JobLike, port: int = 5001, listen: str = LOOPBACK) -> None:
         """Answer HTTP requests with a model, until interrupted."""
+        check_address(listen, port)
         self._reporter.note("Loading the model, which takes a few seconds.")
         from clfq import serving
 
-        serving.check_address(listen, port)
         serving.serve(*self._bundle(model), listen, port, self._reporter)
 
     @reaching()

@@ -16,7 +16,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from clfq.cluster.home import LOOPBACK, bracketed, can_bind
+from clfq.cluster.home import LOOPBACK, bracketed
 from clfq.errors import BadInput
 from clfq.ml.bundle import read_config
 from clfq.ml.classifier import Classifier
@@ -27,13 +27,6 @@ from clfq.reporter import Reporter
 
 _MAX_REQUEST_BYTES = 100_000_000
 _WRAPPERS = ("dataframe_records", "inputs", "instances")
-
-
-def check_address(host: str, port: int) -> None:
-    if not can_bind(host, 0):
-        raise BadInput(f"--listen {host}: that is not an address of this machine.")
-    if not can_bind(host, port):
-        raise BadInput(f"Port {port} is taken. Free it, or choose another with --port.")
 
 
 def serve(name: str, files: Mapping[str, bytes], host: str, port: int, reporter: Reporter) -> None:

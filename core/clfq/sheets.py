@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -274,18 +274,33 @@ class InputRows:
         spec: Spec,
         columns: Known | None,
         reporter: Reporter,
+        classes: Sequence[str] = (),
     ) -> None:
-        """`columns` are the model's, if it is trained yet."""
+        """`columns` and `classes` are the model's, if it is trained yet."""
         self._table, self._columns, self._reporter = table, columns_of(columns or ()), reporter
         label = getattr(spec, "label", None)
         self._parts = {"label": table.column("--label", label)} if label else {}
+        self._classes, self._label = classes, self._parts.get("label")
         if columns:
             found = names.match(columns, table.names)
             if spec.kind == "evaluate" and not label:
-                names.label(columns, found)
+                self._label = names.label(columns, found)
+
+    def _blocks(self) -> Iterator[pa.Table]:
+        """After the last, labels that all miss the model's classes are refused."""
+        find = layout.class_finder(self._classes)
+        labels: list[str] = []
+        unmatched = self._label if self._classes else None
+        for block in shards.evened(self._table.blocks()):
+            if unmatched:
+                labels = roles.labels(Sheet(block).cells[unmatched]).names or labels
+                unmatched = None if any(map(find, labels)) else unmatched
+            yield block
+        if unmatched:
+            layout.check_overlap(self._table.name, labels, self._classes, self.noun)
 
     def preview(self, spec: Spec) -> tuple[list[str], dict[str, int]]:
-        for block in shards.evened(self._table.blocks()):
+        for block in self._blocks():
             if self._columns:  # which refuses what a worker would
                 sheet = Sheet(block, spec.decimal, spec.dates)
                 features.encode(self._columns, sheet, rows.their_names(self._columns, sheet))
@@ -294,8 +309,6 @@ class InputRows:
 
     def put(self, store: Store) -> tuple[str, list[Shard]]:
         table = self._table
-        file = TableFile(
-            table.name, _put(store, shards.evened(table.blocks()), self._reporter), self._parts
-        )
+        file = TableFile(table.name, _put(store, self._blocks(), self._reporter), self._parts)
         manifest = TableManifest(files=[file], how=table.how(), notes=table.notes())
         return store.put(manifest.dump()), [Shard(*shard) for shard in file.shards]

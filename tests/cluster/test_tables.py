@@ -116,8 +116,8 @@ def test_evaluation_leaves_out_the_training_rows_and_never_scores_unknown_labels
     (tmp_path / "dots.csv").write_text(
         as_csv([[*row[:-1], f"{row[-1]}."] for row in customers(seed=5)])
     )
-    job = local.client.wait(local.client.evaluate(model["id"], tmp_path / "dots.csv"), 60)
-    assert job.error.cause == "bad_input" and "match no class" in job.error.message
+    refused = local.run("submit", "evaluate", model["id"], tmp_path / "dots.csv", expect=2)
+    assert "match no class" in refused.stderr and "queued" not in refused.stderr
 
 
 def test_a_held_out_file_with_nothing_to_score_fails_the_job(local, table, tmp_path):

@@ -87,9 +87,11 @@ def conclude(
         shown.append(f"Skipped {text.count(skipped, job.noun)}: dataset.html says why.")
     if conflicts := dataset.get("label_conflicts"):
         shown.append(f"{text.count(conflicts, 'picture')} under several labels: see dataset.html.")
+    kept = f"; kept epoch {at.best_epoch}" * bool(at.best_epoch and not trained.curves_of)
+    examples = text.count(dataset["counts"]["train"], f"training {job.noun}")
     report = Report(
         name=f"Job {context.claim.job}: {job.source}",
-        model=f"{trained.title}; {text.count(dataset['counts']['train'], f'training {job.noun}')}",
+        model=f"{trained.title}{kept}; {examples}",
         noun=job.noun,
         classes=trained.classes,
         scores=scores,

@@ -11,7 +11,7 @@ from urllib.parse import quote, urlsplit
 import psutil
 from pydantic import Field
 
-from clfq.errors import StackStopped, Unreachable
+from clfq.errors import BadInput, StackStopped, Unreachable
 from clfq.files import write_private
 from clfq.jobs.record import Record
 from clfq.settings import Settings
@@ -138,6 +138,13 @@ def _birth(process: psutil.Process) -> list[float]:
     if not boot.exists():
         return [process.create_time()]
     return [int(boot.read_text()[:8], 16), round(process.create_time() - psutil.boot_time(), 2)]
+
+
+def check_address(host: str, port: int) -> None:
+    if not can_bind(host, 0):
+        raise BadInput(f"--listen {host}: that is not an address of this machine.")
+    if not can_bind(host, port):
+        raise BadInput(f"Port {port} is taken. Free it, or choose another with --port.")
 
 
 def can_bind(host: str, port: int) -> bool:

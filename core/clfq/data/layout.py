@@ -171,7 +171,7 @@ def check_overlap(
         theirs, ours = (text.some([f'"{n}"' for n in names], 8) for names in (labels, classes))
         raise BadInput(
             f"The labels of {name} match no class: they are {theirs}, and the classes are {ours}. "
-            "Spell them alike."
+            "Check that this data is for this model and, if so, spell them alike."
         )
 
 

@@ -104,7 +104,9 @@ class Prediction(Submission):
         from clfq import sheets
 
         table = sheets.open_table(spec.data, spec, self._settings, config.get("columns", ()))
-        return sheets.InputRows(table, spec, config.get("columns"), self._reporter)
+        return sheets.InputRows(
+            table, spec, config.get("columns"), self._reporter, config.get("classes", ())
+        )
 
     def _put_model(self, store: Store) -> dict[str, str]:
         return {name: store.put(data) for name, data in self._model.files.items()}
