@@ -34,7 +34,7 @@ def listing(jobs: Sequence[Job]) -> list[str]:
     columns: dict[str, list[str]] = {
         "JOB": [str(job.id) for job in jobs],
         "KIND": ["trial" if job.sweep else job.kind for job in jobs],
-        "STATE": ["stopped" if _stopped(job) else job.state for job in jobs],
+        "STATE": [job.state for job in jobs],
         "USER": [job.user for job in jobs],
         "SENT": [f"{time:%H:%M}" if time.date() == today else f"{time:%m-%d}" for time in times],
         "TOOK": list(map(took, jobs)),
@@ -60,7 +60,7 @@ def detail(job: Job) -> str:
     name = next((f"{s}accuracy" for s in ("test_", "val_", "") if f"{s}accuracy" in metrics), "")
     score = f"{name.removesuffix('_accuracy')} {metrics[name]:.1%}, " if name else ""
     source = f"sweep {job.sweep}" if job.sweep else job.source
-    return f"{score}{source}{', fell behind' if _stopped(job) else ''}"
+    return f"{score}{source}{', stopped early' if _stopped(job) else ''}"
 
 
 def _stopped(job: Job) -> bool:

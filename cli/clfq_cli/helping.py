@@ -21,7 +21,8 @@ _EXTRA = re.compile(r"extra argument\S* \((.*)\)", re.DOTALL)
 _NAMING = ("--ignore", "--categorical", "--label", "--group-by", "--sheet", "--experiment")
 _FOR_EXTRA: dict[str | None, str] = {
     "workers": "This lists them. To set how many: clfq up --workers N",
-    **dict.fromkeys(("up", "worker"), "To have N workers on this machine: clfq up --workers N"),
+    "up": "To set how many workers there are: clfq up --workers N",
+    "worker": "To run several on each GPU, or on the CPU: clfq worker --per-gpu N",
     "promote": "Give one model and one name. In the name, write - in place of a space.",
 }
 _HEADINGS = ("Arguments", "Options", "Data", "Images", "Augmentation", "Tables", "The queue")

@@ -206,7 +206,7 @@ def test_a_model_of_8_bit_images_refuses_a_deep_one_that_it_would_see_as_black()
     ramp = np.arange(4096, dtype=np.uint16).reshape(64, 64)
     files = [encoded(Image.fromarray(values)) for values in (ramp, 16 * ramp, 0 * ramp)]
     decoder = Decoder(torch.device("cpu"))
-    twelve_bits, *others = decoder(files, Decoding(32))[1]
+    twelve_bits, *others = decoder(files, Decoding(96, enlarge=False))[1]
     assert "see as black" in twelve_bits and others == [None, None]
     assert not any(decoder(files, Decoding(32, levels=[0, 4096]))[1])
 

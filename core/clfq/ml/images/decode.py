@@ -106,9 +106,9 @@ def _memory_turn(data: bytes, how: Decoding) -> AbstractContextManager[object]:
     return nullcontext()
 
 
-def _check_lit(pixels: Pixels, low: float, high: float) -> None:
+def _check_lit(picture: Picture, low: float, high: float) -> None:
     """A sensor's 12 bits in a 16-bit file are all but black on that type's whole range."""
-    if low < high and pixels.max() <= _BLACK:
+    if low < high and np.quantile(np.asarray(picture.image), 0.9995) <= _BLACK:  # hot pixels aside
         raise BadInput(
             f"it has over 8 bits, and values of only {low:g} to {high:g}, which this model would "
             "see as black: convert it to 8 bits, as the training images were"
@@ -143,10 +143,9 @@ def decode_all(
 
     def one(row: int, data: bytes) -> None:
         picture = _read(data, how)
-        pixels = _fitted(picture, how)
         if for_model and picture.extremes and not how.levels:
-            _check_lit(pixels, *picture.extremes)
-        found.pixels[row] = pixels
+            _check_lit(picture, *picture.extremes)
+        found.pixels[row] = pixels = _fitted(picture, how)
         found.shapes[row], found.extremes[row] = picture.shape, picture.extremes
         if thumbnails:
             shrunk[row] = duplicates.shrunk(picture, pixels if how.is_plain else None)

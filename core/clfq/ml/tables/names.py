@@ -70,7 +70,7 @@ def match(columns: Sequence[Mapping[str, Any]], names: Sequence[str]) -> dict[st
             said += f" If one of these is the same, rename it: {some(spare, 20)}."
         if len(names) in (len(ours), len(unlabelled)) and not any(found.values()):
             said += " If the first row is data, add --no-header."
-        elif names and len(absent) <= 3:
+        elif len(absent) <= 3 and any(found[c["name"]] for c in columns if c["kind"] in FEATURES):
             said += f" To do without, train again with --ignore {shlex.quote(','.join(absent))}"
         raise BadInput(said)
     return {name: theirs for name, theirs in found.items() if theirs}
