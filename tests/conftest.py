@@ -1,4 +1,5 @@
 import os
+import signal
 
 for name in [name for name in os.environ if name.startswith(("CLFQ_", "MLFLOW_", "AWS_"))]:
     del os.environ[name]
@@ -10,6 +11,8 @@ os.environ.update(
     CUDA_VISIBLE_DEVICES="",
     ORT_DISABLE_TELEMETRY="1",
 )
+# A shell that runs the tests in the background has them ignore Ctrl-C, as would their children.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 from pathlib import Path
 

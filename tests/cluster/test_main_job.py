@@ -9,7 +9,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from functools import partial
 
 import psutil
 import pyarrow.parquet as pq
@@ -180,12 +179,8 @@ def test_bad_input_is_refused_before_anything_is_queued(local, trained, colours,
     assert (tmp_path / "taken.csv").read_text() == "mine"
 
 
-# A shell that runs the tests in the background has them ignore Ctrl-C, as would their children.
-heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-
-
 def test_ctrl_c_ends_a_starting_worker_quietly(local):
-    process = local.start("worker", preexec_fn=heed)
+    process = local.start("worker")
     until(psutil.Process(process.pid).children, what="its runner")
     process.send_signal(signal.SIGINT)
     said = process.communicate(timeout=60)[1]
@@ -194,9 +189,7 @@ def test_ctrl_c_ends_a_starting_worker_quietly(local):
 
 def test_a_terminal_gets_a_live_bar_and_ctrl_c_only_detaches(local, colours):
     ours, theirs = pty.openpty()
-    process = local.start(
-        "submit", "train", colours, "--epochs", 5000, stderr=theirs, preexec_fn=heed
-    )
+    process = local.start("submit", "train", colours, "--epochs", 5000, stderr=theirs)
     screen = bytearray()
 
     def shows(words):
