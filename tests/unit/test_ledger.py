@@ -204,7 +204,8 @@ def test_a_timeout_counts_time_in_the_queue(desk):
     desk.submit(timeout="0.01")
     time.sleep(0.02)
     assert desk.claim() is None
-    assert desk.ledger.job(1).error.cause == "timed_out"
+    error = desk.ledger.job(1).error
+    assert error.cause == "timed_out" and "waiting for a worker" in error.message
 
 
 def test_a_record_from_a_later_release_is_left_alone(desk):

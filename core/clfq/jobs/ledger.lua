@@ -239,8 +239,13 @@ end
 local function enforce_deadlines()
   for _, job in ipairs(call('ZRANGEBYSCORE', key('DEADLINES'), '-inf', now)) do
     if not is_over(get(job, 'state')) then
+      local unit, why = units_of(job)[1], ''
+      if unit and unit.state == 'queued' and add(job, 'running_units', 0) == 0 then
+        why = ', and was waiting for a ' .. (unit.device == 'gpu' and 'GPU ' or '')
+          .. 'worker (see `clfq workers`)'
+      end
       finish(job, 'failed', 'timed_out', 'It was not done within its --timeout of '
-        .. get(job, 'timeout') .. ' s. Give it as long again with: clfq retry ' .. job)
+        .. get(job, 'timeout') .. ' s' .. why .. '. Give it as long again with: clfq retry ' .. job)
     end
   end
 end

@@ -82,7 +82,8 @@ class Registry:
     def _find(self, name: str, alias: str | None, number: str | None) -> Version:
         if not (versions := self.versions(name)):
             known = text.some(list(dict.fromkeys(version.name for version in self.versions())), 8)
-            hint = f"There are: {known}." if known else "`clfq promote JOB NAME` registers one."
+            wanted = f"{name}@{alias}" if alias else name
+            hint = f"There are: {known}." if known else f"`clfq promote JOB {wanted}` registers it."
             raise BadInput(f"There is no registered model {name}. {hint}")
         for version in versions:
             names = version.aliases if alias else [str(version.version)]
