@@ -224,7 +224,11 @@ class TrainingRows:
             needed = (*names.FEATURES, "label", "group")
             columns = self.kinds()
             if absent := [c.name for c in columns if c.kind in needed and c.name not in theirs]:
-                raise BadInput(f"{option} has no column {text.some(absent, 12)}.")
+                unlabelled = main.labelled.parts["label"] in absent
+                hint = " Rows with no labels cannot be scored: train without them, then predict."
+                raise BadInput(
+                    f"{option} has no column {text.some(absent, 12)}.{hint * unlabelled}"
+                )
         parts = {role: theirs[title] for title, role in kinds.items() if title in theirs}
         labelled = rows.Labelled(table.name, sheet, parts, split)
         layout.check_overlap(option, labelled.labels.names, self.classes, self.noun)

@@ -71,6 +71,9 @@ def match(columns: Sequence[Mapping[str, Any]], names: Sequence[str]) -> dict[st
         if len(names) in (len(ours), len(unlabelled)) and not any(found.values()):
             said += " If the first row is data, add --no-header."
         elif len(absent) <= 3 and any(found[c["name"]] for c in columns if c["kind"] in FEATURES):
-            said += f" To do without, train again with --ignore {shlex.quote(','.join(absent))}"
+            said += (
+                f" To do without, train again with --ignore {shlex.quote(','.join(absent))} "
+                "(--split-from JOB keeps the same test rows)."
+            )
         raise BadInput(said)
     return {name: theirs for name, theirs in found.items() if theirs}
