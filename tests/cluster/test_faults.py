@@ -232,6 +232,7 @@ def test_finished_shards_are_never_redone(farm, tmp_path):
     assert sum("starts again" in line for line in log_of(farm, job)) <= 1
 
 
+@pytest.mark.slow
 def test_a_corrupt_cached_blob_is_fetched_again_and_the_cache_keeps_its_limit(farm, colours):
     (worker,) = farm.workers(1, CLFQ_CACHE_SIZE="200kB")
     cache = worker.machine.home / "cache"
@@ -253,6 +254,7 @@ def test_a_worker_that_cannot_reach_the_store_hands_the_job_on(farm, colours):
     assert succeeded(farm, job).attempts == 1
 
 
+@pytest.mark.slow
 def test_a_web_proxy_and_saved_mlflow_credentials_are_left_out_of_it(farm, colours, tmp_path):
     (tmp_path / ".mlflow").mkdir()
     saved = "[mlflow]\nmlflow_tracking_username = me\nmlflow_tracking_password = theirs\n"

@@ -207,6 +207,7 @@ def test_a_terminal_gets_a_live_bar_and_ctrl_c_only_detaches(local, colours):
     assert local.json("wait", job.id, expect=1)["state"] == "cancelled"
 
 
+@pytest.mark.slow
 def test_a_deleted_experiment_does_not_hold_jobs_up(local, colours):
     with local.mlflow() as mlflow:
         mlflow.delete_experiment(mlflow.create_experiment("binned"))
