@@ -2,10 +2,12 @@
 
 import io
 import re
+import struct
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
+from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,8 +24,8 @@ _COPIED_PIXELS = 2**24  # a second copy of a larger image takes too much memory
 # Pillow would hand some other formats to outside programs, such as EPS to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "JPEG2000", "PPM")
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_SEGMENT = re.compile(rb"\xff[\xe0-\xef\xfe\xdb\xc4\xdd]")
-_LOSSY, _LOSSLESS = (b"\xff\xc0", b"\xff\xc1", b"\xff\xc2"), b"\xff\xc3"
+_SEGMENT = re.compile(rb"\xff[\xe0-\xef\xfe\xdb\xdd\xc0-\xc4]")
+_LOSSY, _LOSSLESS, _EXIF = (0xC0, 0xC1, 0xC2), 0xC3, 0xE1
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -99,6 +101,8 @@ def read(
     """With `least_side`, a JPEG is decoded at 1/2, 1/4 or 1/8 where that leaves enough pixels."""
     if data[:4] in _TIFF_MAGIC:
         return _from_stack(list(_tiff_frames(data, levels)), frame)
+    if picture := _plain_jpeg(data, least_side):
+        return picture
     image = open_image(data)
     if image.format == "PNG" and data[24] == 16:  # Pillow keeps only the top byte of colour
         from imagecodecs import png_decode
@@ -108,31 +112,47 @@ def read(
         return _from_values(np.asarray(image), levels, orientation(image))
     shape = image.size
     # libjpeg cannot scale a lossless JPEG, and writes past the end of a buffer that expects it to.
-    frame_marker = _frame_marker(data)
-    least_side = None if frame_marker == _LOSSLESS else least_side
+    least_side = None if _LOSSLESS in _jpeg_segments(data) else least_side
     drafted = image.draft(None, (least_side, least_side)) if least_side else None
-    box = drafted[1] if drafted else (0, 0, *shape)
-    if frame_marker in _LOSSY and (raster := _plain_jpeg(data, image)) is not None:
-        return Picture(raster, box, shape)
-    return _from_image(image, shape, box)
+    return _from_image(image, shape, drafted[1] if drafted else None)
 
 
-def _frame_marker(data: bytes) -> bytes:
-    """What follows a JPEG's metadata and tables, and says how it is compressed."""
-    at = 2
+def _jpeg_segments(data: bytes) -> dict[int, int]:
+    """Where each kind of segment before a JPEG's pixels begins, by its marker."""
+    at, found = 2, {}
     while _SEGMENT.match(data, at):
+        found[data[at + 1]] = at
         at += 2 + int.from_bytes(data[at + 2 : at + 4])
-    return data[at : at + 2]
+    return found
 
 
-def _plain_jpeg(data: bytes, image: Image.Image) -> NDArray[np.uint8] | None:
+def plain_jpeg_shape(data: bytes) -> tuple[int, int] | None:
+    """The width and height of an upright JPEG in colour, on which all decoders agree.
+
+    Pillow reads a header in Python, and so slowly that many threads would queue for it.
+    """
+    segments = _jpeg_segments(data) if data.startswith(b"\xff\xd8") else {}
+    if frames := [at for marker, at in segments.items() if marker in _LOSSY]:
+        with suppress(Exception):  # Pillow will say what is wrong with it
+            bits, height, width, colours = struct.unpack_from(">BHHB", data, frames[0] + 4)
+            upright = _EXIF not in segments or orientation(open_image(data)) == 1
+            if (bits, colours) == (8, 3) and upright and min(width, height) >= 16:
+                return width, height
+    return None
+
+
+def _plain_jpeg(data: bytes, least_side: int | None) -> Picture | None:
     """The pixels that Pillow would give, with two copies fewer. Any flaw is left to Pillow."""
-    ordinary = min(image.size) >= 16 and image.width * image.height <= _COPIED_PIXELS
-    if (image.format, image.mode) == ("JPEG", "RGB") and ordinary and orientation(image) == 1:
-        with suppress(ImportError, ValueError):
-            from simplejpeg import decode_jpeg
+    if shape := plain_jpeg_shape(data):
+        spare = min(shape) // least_side if least_side else 1
+        scale = next((scale for scale in (8, 4, 2) if scale <= spare), 1)
+        width, height = shape[0] / scale, shape[1] / scale
+        if width * height <= _COPIED_PIXELS and shape[0] * shape[1] <= MAX_PIXELS:
+            with suppress(ImportError, ValueError):
+                from simplejpeg import decode_jpeg
 
-            return np.asarray(decode_jpeg(data, min_height=image.height, min_width=image.width))
+                raster = decode_jpeg(data, min_height=ceil(height), min_width=ceil(width))
+                return Picture(raster, (0, 0, width, height), shape)
     return None
 
 
@@ -144,7 +164,8 @@ def resized(picture: Picture, size: tuple[int, int], filter: str, box: Box) -> N
         return np.asarray(picture.image.resize(size, _FILTERS[filter], box).convert("RGB"))
     whole = picture.raster if isinstance(picture.raster, np.ndarray) else np.array(picture.raster)
     part = np.atleast_3d(whole)[top : max(bottom, top + 1), left : max(right, left + 1)]
-    planes = torch.from_numpy(part)[None].permute(0, 3, 1, 2)  # NumPy's None is 3 times as slow
+    # Each of torch's operations gives up Python's lock, and must then queue for it.
+    planes = torch.from_numpy(part.reshape(1, *part.shape).transpose(0, 3, 1, 2))
     found = functional.interpolate(planes, size[::-1], mode="bilinear", antialias=True)
     pixels: NDArray[np.uint8] = found.numpy()[0].transpose(1, 2, 0)
     return pixels if whole.ndim == 3 else pixels.repeat(3, 2)
