@@ -73,9 +73,13 @@ def test_layers_that_do_not_fit_are_named():
 def test_a_flip_alone_is_exact_and_presets_fade_to_the_plain_image():
     images, mirrored = torch.rand(4, 3, 16, 16) * 255, torch.tensor([0.0, 1, 0, 1])
     expected = torch.where(mirrored.view(4, 1, 1, 1) > 0, images.flip(3), images)
-    assert torch.allclose(Augment(flip=True)(images, mirrored, 0.5), expected, atol=1e-2)
-    assert torch.allclose(PRESETS["strong"](images, mirrored, 1.0), expected, atol=1e-2)
-    assert not torch.allclose(PRESETS["strong"](images, mirrored, 0.5), expected, atol=10)
+
+    def views(augment, progress):
+        return augment(images, mirrored, *augment.at(progress, 16))
+
+    assert torch.allclose(views(Augment(flip=True), 0.5), expected, atol=1e-2)
+    assert torch.allclose(views(PRESETS["strong"], 1.0), expected, atol=1e-2)
+    assert not torch.allclose(views(PRESETS["strong"], 0.5), expected, atol=10)
 
 
 def transfer(name, size, weights=None):

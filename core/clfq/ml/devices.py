@@ -1,8 +1,9 @@
 """What the hardware is good at, and how it says that it is full."""
 
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 
@@ -30,6 +31,21 @@ def in_threads(work: Callable[[int], None], count: int, threads: int) -> None:
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(worker, range(min(threads, count))))
     return None
+
+
+def ahead[T, R](work: Callable[[T], R], items: Iterable[T], depth: int) -> Iterator[R]:
+    """Each item's result in turn, while threads work on the next few."""
+    if not depth:
+        yield from map(work, items)
+        return
+    with ThreadPoolExecutor(depth) as pool:
+        coming: deque[Future[R]] = deque()
+        for item in items:
+            coming.append(pool.submit(work, item))
+            if len(coming) > depth:
+                yield coming.popleft().result()
+        while coming:
+            yield coming.popleft().result()
 
 
 _changing = threading.Lock()
@@ -60,6 +76,17 @@ def fast_dtype(device: torch.device) -> torch.dtype:
     else:
         native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
     return torch.bfloat16 if native else torch.float32
+
+
+@contextmanager
+def quick_products() -> Iterator[None]:
+    """TF32 for a GPU's matrix products, as its convolutions have by default."""
+    matmul = torch.backends.cuda.matmul
+    usual, matmul.fp32_precision = matmul.fp32_precision, "tf32"
+    try:
+        yield
+    finally:
+        matmul.fp32_precision = usual
 
 
 @contextmanager

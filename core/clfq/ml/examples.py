@@ -1,9 +1,6 @@
 """One split's inputs as the trainer's batches: images, or the features of a trunk or a table."""
 
-from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -11,6 +8,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from .devices import ahead
 from .rows import Rows
 
 _AHEAD = 4  # batches on their way to a GPU that cannot hold them all
@@ -55,11 +53,8 @@ class Examples:
         if self._resident is not None or self.device.type == "cpu":
             yield from ((index, self.plain(index)) for index in indexes)
             return
-        with ThreadPoolExecutor(_AHEAD) as pool:
-            coming = deque(pool.submit(self._gathered, batch) for batch in batches[:_AHEAD])
-            for index, later in zip_longest(indexes, batches[_AHEAD:]):
-                coming += [] if later is None else [pool.submit(self._gathered, later)]
-                yield index, self._placed(coming.popleft().result())
+        coming = map(self._placed, ahead(self._gathered, batches, _AHEAD))
+        yield from zip(indexes, coming, strict=True)
 
     def sample(self) -> Tensor:
         """About 6 MB of inputs, from all through the split."""

@@ -3,71 +3,64 @@
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from functools import partial
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-_WARM_UP = 3  # ordinary steps at each shape, in which cuDNN picks its kernels
+_WARM_UP = 2  # ordinary steps at each shape: one makes the optimiser's state, and one is watched
 
-Passes = Callable[..., Tensor]  # forward and backward
-
-
-class _Captured(NamedTuple):
-    graph: torch.cuda.CUDAGraph
-    inputs: Sequence[Tensor]
-    output: Tensor
-    gradients: Sequence[Tensor | None]
+Step = Callable[..., None]
 
 
 class Replayed:
-    """Calls `passes`, and then replays it for each shape of input that keeps coming.
+    """Calls `step`, and then replays it for each size and shape of input that keeps coming.
 
-    The gradients must be None before each call: a replay overwrites them, and does not add.
+    A replay repeats the kernels and none of the Python, so `step` is given its numbers as tensors,
+    and must leave its results in tensors that outlive it.
     """
 
-    def __init__(self, network: nn.Module, passes: Passes) -> None:
-        self._weights, self._passes = list(network.parameters()), passes
-        self._seen: Counter[torch.Size] = Counter()
-        self._captured: dict[torch.Size, _Captured] = {}
+    def __init__(self, step: Step) -> None:
+        self._step = step
+        self._seen: Counter[tuple[int, ...]] = Counter()
+        self._captured: dict[tuple[int, ...], tuple[torch.cuda.CUDAGraph, Sequence[Tensor]]] = {}
         self._stream = torch.cuda.Stream()
         self._pool = torch.cuda.graph_pool_handle()  # one step ends before the next begins
         self._waits = False
 
-    def __call__(self, *inputs: Tensor) -> Tensor:
-        shape = inputs[0].shape
-        self._seen[shape] += 1
+    def __call__(self, size: int, inputs: Tensor, *others: Tensor | float) -> None:
         if self._waits:
-            return self._passes(*inputs)
-        if self._seen[shape] <= _WARM_UP:
-            return self._warm_up(inputs, watched=self._seen[shape] == _WARM_UP)
-        if shape not in self._captured:
-            self._captured[shape] = self._capture(inputs)
-        captured = self._captured[shape]
-        for fixed, given in zip(captured.inputs, inputs, strict=True):
-            fixed.copy_(given)
-        captured.graph.replay()
-        for weight, gradient in zip(self._weights, captured.gradients, strict=True):
-            weight.grad = gradient
-        return captured.output
+            return self._step(size, inputs, *others)
+        key, number = (size, *inputs.shape), partial(torch.full, (), device=inputs.device)
+        given = [inputs, *(v if isinstance(v, Tensor) else number(v) for v in others)]
+        self._seen[key] += 1
+        if self._seen[key] <= _WARM_UP:
+            return self._warm_up(size, given, watched=self._seen[key] == _WARM_UP)
+        if key not in self._captured:
+            self._captured[key] = self._capture(size, given)
+        graph, fixed = self._captured[key]
+        for place, value in zip(fixed, given, strict=True):
+            place.copy_(value)
+        return graph.replay()
 
-    def _warm_up(self, inputs: Sequence[Tensor], watched: bool) -> Tensor:
+    def _warm_up(self, size: int, given: Sequence[Tensor], watched: bool) -> None:
         """On the stream of the capture. A network that waits for the card cannot be captured."""
         self._stream.wait_stream(torch.cuda.current_stream())
         try:
             with torch.cuda.stream(self._stream), warnings.catch_warnings(record=True) as said:
                 warnings.simplefilter("always")
                 torch.cuda.set_sync_debug_mode("warn" if watched else "default")
-                output = self._passes(*inputs)
+                self._step(size, *given)
         finally:
             torch.cuda.set_sync_debug_mode("default")
             torch.cuda.current_stream().wait_stream(self._stream)
         self._waits = any("called a synchronizing" in str(warning.message) for warning in said)
-        return output
 
-    def _capture(self, inputs: Sequence[Tensor]) -> _Captured:
-        graph, fixed = torch.cuda.CUDAGraph(), [given.clone() for given in inputs]
+    def _capture(
+        self, size: int, given: Sequence[Tensor]
+    ) -> tuple[torch.cuda.CUDAGraph, Sequence[Tensor]]:
+        graph, fixed = torch.cuda.CUDAGraph(), [value.clone() for value in given]
         # Another thread may be pinning the next batches meanwhile.
         with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
-            output = self._passes(*fixed)
-        return _Captured(graph, fixed, output, [weight.grad for weight in self._weights])
+            self._step(size, *fixed)
+        return graph, fixed

@@ -1,11 +1,12 @@
 """Running a network over many inputs, in batches that fit."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
 
-from .devices import is_out_of_memory
+from .devices import is_out_of_memory, quick_products
 
 _CPU_VALUES = 2**19  # a batch whose activations stay in the processor's cache
 _GPU_VALUES = 2**25
@@ -27,7 +28,8 @@ def outputs(
     while done < count:
         tick()
         try:
-            found.append(network(inputs(torch.arange(done, min(count, done + batch_size)))))
+            with quick_products() if first.is_cuda and first.ndim == 4 else nullcontext():
+                found.append(network(inputs(torch.arange(done, min(count, done + batch_size)))))
         except (RuntimeError, MemoryError) as error:
             if batch_size == 1 or not is_out_of_memory(error):
                 raise

@@ -39,4 +39,4 @@ class Muon(torch.optim.Optimizer):
                 momentum = self.state[weight]["momentum"].mul_(_MOMENTUM).add_(weight.grad)
                 ahead = weight.grad.add(momentum, alpha=_MOMENTUM).permute(0, 2, 3, 1)
                 update = _orthogonalised(ahead.flatten(1)).view(ahead.shape).permute(0, 3, 1, 2)
-                weight.mul_(len(weight) ** 0.5 / weight.norm()).sub_(update, alpha=group["lr"])
+                weight.mul_(len(weight) ** 0.5 / weight.norm()).sub_(update * group["lr"])

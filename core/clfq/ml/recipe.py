@@ -1,5 +1,6 @@
 """A recipe: every setting of one run of the trainer."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
@@ -9,6 +10,9 @@ from torch import nn
 
 from .images.augment import PRESETS, Augment
 from .muon import Muon
+
+# A step that a CUDA graph could repeat must also run by itself at times.
+warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
 
 
 def epochs_for(examples: int, budget: int, least: int, most: int) -> int:
@@ -62,14 +66,15 @@ class Recipe:
             {"params": [w for w in others if w.ndim <= 1], "weight_decay": 0},
         ]
         optimiser: torch.optim.Optimizer
+        cuda = weights[0].is_cuda
         if self.optimizer == "sgd":
-            optimiser = torch.optim.SGD(
-                groups, self.lr, momentum=0.9, nesterov=True, fused=weights[0].is_cuda
-            )
+            optimiser = torch.optim.SGD(groups, self.lr, momentum=0.9, nesterov=True, fused=cuda)
         elif self.optimizer == "rmsprop":
             optimiser = torch.optim.RMSprop(
-                groups, self.lr, alpha=0.9, eps=self.epsilon, foreach=True
+                groups, self.lr, alpha=0.9, eps=self.epsilon, foreach=True, capturable=cuda
             )
         else:
-            optimiser = torch.optim.AdamW(groups, self.lr, eps=self.epsilon, fused=True)
+            optimiser = torch.optim.AdamW(
+                groups, self.lr, eps=self.epsilon, fused=True, capturable=cuda
+            )
         return [optimiser, Muon(filters, self.lr)] if filters else [optimiser]

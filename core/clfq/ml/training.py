@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -16,10 +17,11 @@ from .images.augment import Augment
 from .learner import Learner
 from .recipe import Recipe
 
-_LONG = 200  # steps, which repay capturing CUDA graphs and letting cuDNN try its kernels
 _CACHED_VALUES = 2_400_000  # of input, whose activations about fill a processor's cache
 _UNEVEN = 3  # classes are evened once one has this many times another's examples
 _MOST_REPEATS = 50  # of a rare class's example, for each use of a common one's
+
+Number = Tensor | float
 
 
 def evening_weights(labels: Tensor) -> Tensor | None:
@@ -55,10 +57,9 @@ class Trainer(Learner):
         # Threads cost a small network more than they give, and far more on a busy machine.
         work = self.recipe.batch_size * sum(weight.numel() for weight in self.network.parameters())
         small = self._train.plain(torch.arange(1)).ndim == 2 and work < 30_000_000
-        long = self._device.type == "cuda" and self.steps_per_epoch * self.recipe.epochs >= _LONG
-        self._replayed = Replayed(self.network, self._passes) if long and not self.wary else None
-        tuning = one_thread() if small else torch.backends.cudnn.flags(True, benchmark=long)
-        with tuning, sparing_depthwise(self.network):
+        graphs = self._device.type == "cuda" and not self.wary
+        self._replayed = Replayed(self._learn) if graphs else None
+        with one_thread() if small else nullcontext(), sparing_depthwise(self.network):
             self._run(pause)
         self._replayed = None
 
@@ -136,55 +137,61 @@ class Trainer(Learner):
         return batches
 
     def _step(self, index: Tensor, inputs: Tensor, epoch: int) -> None:
-        progress = (self.position.step + 0.5) / (self.steps_per_epoch * self.recipe.epochs)
+        at, recipe = self.position, self.recipe
+        progress = (at.step + 0.5) / (self.steps_per_epoch * recipe.epochs)
+        side, strength = recipe.augment.at(progress, inputs.shape[-1])
         while True:
-            self._seed(self.position.step)
-            for weight in self._weights:
-                weight.grad = None
+            self._seed(at.step)
+            learn = self._replayed or self._learn
             try:
-                logits = self._backward(index, inputs, epoch, progress)
-                break
+                return learn(side, inputs, index, epoch, strength, recipe.rate(progress))
             except (RuntimeError, MemoryError) as error:
-                if self.position.micro_batch == 1 or not is_out_of_memory(error):
+                if at.micro_batch == 1 or not is_out_of_memory(error):
                     raise
                 if not self._replayed:  # whose memory may be all that was lacking
-                    self.position.micro_batch = min(self.position.micro_batch, len(index)) // 2 or 1
+                    at.micro_batch = min(at.micro_batch, len(index)) // 2 or 1
                 self._replayed = None
+
+    def _learn(
+        self,
+        side: int,
+        inputs: Tensor,
+        index: Tensor,
+        epoch: Number,
+        strength: Number,
+        rate: Number,
+    ) -> None:
+        """All of a step's work on the device, as a CUDA graph can repeat it."""
+        for weight in self._weights:
+            weight.grad = None
+        augment, parts = self.recipe.augment, math.ceil(len(index) / self.position.micro_batch)
+        if inputs.is_cpu and self._divisible:
+            parts = max(parts, min(len(index), round(inputs.numel() / _CACHED_VALUES)))
+        found, mirrored = [], None
+        for rows, part in zip(index.tensor_split(parts), inputs.tensor_split(parts), strict=True):
+            if augment != Augment():  # each image is mirrored in every other epoch
+                mirrored = ((rows + epoch) % 2 * augment.flip).float()
+                part = augment(part, mirrored, side, strength)
+            found.append(self._passes(part, mirrored, self._labels[rows], 1 / len(index)))
         for optimiser in self.optimisers:
             for group in optimiser.param_groups:
-                group["lr"] = optimiser.defaults["lr"] * self.recipe.rate(progress)
+                group["lr"] = optimiser.defaults["lr"] * rate
             optimiser.step()
 
-        labels = self._labels[index]
+        logits, labels = torch.cat(found), self._labels[index]
         losses = functional.cross_entropy(logits, labels, reduction="none")
         self.sums += torch.stack([losses.sum(), (logits.argmax(1) == labels).sum()])
         self.belief.index_add_(0, index, torch.stack([(-losses).exp(), torch.ones_like(losses)], 1))
 
-    def _backward(self, index: Tensor, inputs: Tensor, epoch: int, progress: float) -> Tensor:
-        augment, parts = self.recipe.augment, math.ceil(len(index) / self.position.micro_batch)
-        if inputs.is_cpu and self._divisible:
-            parts = max(parts, min(len(index), round(inputs.numel() / _CACHED_VALUES)))
-        passes = self._replayed if self._replayed and parts == 1 else self._passes
-        found = []
-        for rows, part in zip(index.tensor_split(parts), inputs.tensor_split(parts), strict=True):
-            views = []
-            if augment != Augment():  # each image is mirrored in every other epoch
-                views.append(((rows + epoch) % 2 * augment.flip).float())
-                part = augment(part, views[0], progress)
-            share = torch.full((), 1 / len(index), device=self._device)
-            found.append(passes(part, self._labels[rows], share, *views))
-        return torch.cat(found)
-
     def _passes(
-        self, inputs: Tensor, labels: Tensor, share: Tensor, mirrored: Tensor | None = None
+        self, inputs: Tensor, mirrored: Tensor | None, labels: Tensor, share: float
     ) -> Tensor:
         half = inputs.ndim > 2 and self._half
         with torch.autocast(self._device.type, torch.bfloat16, half, cache_enabled=False):
             logits: Tensor = self.network(inputs, mirrored)
         smoothing = self.recipe.label_smoothing
-        functional.cross_entropy(
-            logits, labels, reduction="sum", label_smoothing=smoothing
-        ).backward(share)
+        loss = functional.cross_entropy(logits, labels, reduction="sum", label_smoothing=smoothing)
+        loss.backward(torch.full_like(loss, share))
         return logits.detach()
 
     def _end_epoch(self, pause: Callable[[], None]) -> None:

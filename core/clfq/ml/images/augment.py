@@ -20,11 +20,17 @@ class Augment:
     fade: bool = False  # to the plain images at the end, so a detail at the edge is learnt too
     grow: bool = False  # start on smaller, cheaper images
 
-    def __call__(self, images: Tensor, mirrored: Tensor, progress: float) -> Tensor:
-        """One resampling does all the geometry. Past the edge, the edge's pixels repeat."""
-        count, side = len(images), images.shape[-1]
-        side = side * 3 // 4 if self.grow and side >= 64 and progress < 0.6 else side
+    def at(self, progress: float, side: int) -> tuple[int, float]:
+        """The views' side and strength, this far through the training."""
+        small = self.grow and side >= 64 and progress < 0.6
         strength = min(1.0, (1 - progress) / 0.2) if self.fade else 1.0
+        return side * 3 // 4 if small else side, strength
+
+    def __call__(
+        self, images: Tensor, mirrored: Tensor, side: int, strength: Tensor | float
+    ) -> Tensor:
+        """One resampling does all the geometry. Past the edge, the edge's pixels repeat."""
+        count = len(images)
         noise = (2 * torch.rand(9, count, device=images.device) - 1) * strength
         scale = 1 - self.crop * noise[0].abs()
         width, height = scale * (1 + self.zoom * noise[1:3])

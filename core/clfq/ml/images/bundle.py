@@ -99,9 +99,13 @@ class ImageBundle:
 
             devices.in_threads(turn, math.ceil(len(files) / _TURN), threads)
         else:
-            step = max(1, _PIXELS_AT_ONCE // how.size**2)
-            for part in (slice(start, start + step) for start in range(0, len(files), step)):
-                images, errors[part] = self._decoder(list(files[part]), how, tick)
+            step, decoder = max(1, _PIXELS_AT_ONCE // how.size**2), self._decoder
+            parts = [slice(start, start + step) for start in range(0, len(files), step)]
+            overlap = decoder.device.type == "cuda" and len(parts) > 1
+            coming = devices.ahead(
+                lambda part: decoder(list(files[part]), how, tick), parts, overlap
+            )
+            for part, (images, errors[part]) in zip(parts, coming, strict=True):
                 logits[part] = inference.outputs(
                     self.network, images.__getitem__, len(images), tick
                 ).numpy()

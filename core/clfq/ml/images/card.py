@@ -19,20 +19,16 @@ _MOST_GAP = 2.0  # grey levels on average, from the pixels that training saw
 
 
 def _is_plain(data: bytes) -> bool:
-    """An upright, whole JPEG in colour, on which decoders have nothing to differ about."""
-    if data.startswith(b"\xff\xd8") and data.endswith(b"\xff\xd9"):
-        with suppress(Exception):  # the cores will say what is wrong with it
-            image = formats.open_image(data)
-            small = image.width * image.height <= _MOST_PIXELS
-            return image.mode == "RGB" and small and formats.orientation(image) == 1
-    return False
+    """Whole, and of a kind on which decoders have nothing to differ about."""
+    shape = formats.plain_jpeg_shape(data) if data.endswith(b"\xff\xd9") else None
+    return shape is not None and shape[0] * shape[1] <= _MOST_PIXELS
 
 
 class Decoder:
     """From files to [image, RGB, row, column] on a device, and their errors."""
 
     def __init__(self, device: torch.device, on_card: bool | None = None) -> None:
-        self._device = device
+        self.device = device
         self._on_card = on_card if device.type == "cuda" else bool(on_card)
 
     def __call__(
@@ -50,13 +46,13 @@ class Decoder:
         self, files: Sequence[bytes], how: Decoding, tick: Callable[[], None] = lambda: None
     ) -> tuple[Tensor, list[str | None]]:
         decoded = decode_all(files, how, usual_threads(), tick, for_model=True)
-        return torch.from_numpy(decoded.pixels).to(self._device).permute(0, 3, 1, 2), decoded.errors
+        return torch.from_numpy(decoded.pixels).to(self.device).permute(0, 3, 1, 2), decoded.errors
 
     def _with_card(self, files: Sequence[bytes], how: Decoding) -> tuple[Tensor, list[str | None]]:
         from torchvision.io import ImageReadMode, decode_jpeg
 
         shape = len(files), how.size, how.size, 3
-        images = torch.empty(shape, dtype=torch.uint8, device=self._device).permute(0, 3, 1, 2)
+        images = torch.empty(shape, dtype=torch.uint8, device=self.device).permute(0, 3, 1, 2)
         errors: list[str | None] = [None] * len(files)
         plain = [row for row, data in enumerate(files) if _is_plain(data)]
         for rows in (plain[start : start + _AT_ONCE] for start in range(0, len(plain), _AT_ONCE)):
@@ -65,7 +61,7 @@ class Decoder:
                 functional.interpolate(
                     image[None].float(), shape[1:3], mode="bilinear", antialias=True
                 )
-                for image in decode_jpeg(encoded, ImageReadMode.RGB, self._device)
+                for image in decode_jpeg(encoded, ImageReadMode.RGB, self.device)
             ]
             images[rows] = torch.cat(resized).round().to(torch.uint8)
         if rest := sorted(set(range(len(files))) - set(plain)):
