@@ -20,8 +20,10 @@ $(READY): pyproject.toml constraints.txt .python-version
 	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
+# The cluster's tests often wait, and the others use that time.
 test: $(READY)
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=passive nice $(BIN)/pytest -q --ignore tests/cluster & \
+	$(BIN)/pytest -q tests/cluster; status=$$?; wait $$! && exit $$status
 
 test-faults: $(READY)
 	$(BIN)/pytest -m slow

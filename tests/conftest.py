@@ -17,6 +17,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 from clfq.cluster import valkey
@@ -36,8 +37,9 @@ settings.load_profile("seeded")
 def redis_server():
     """The server's program, found or installed as the local stack does it, and put on PATH."""
     TOOLS.mkdir(exist_ok=True)
-    if not valkey.find_server(TOOLS):
-        valkey.install_server(TOOLS, Reporter())
+    with FileLock(TOOLS / "valkey.lock"):  # `make test` runs pytest twice at once
+        if not valkey.find_server(TOOLS):
+            valkey.install_server(TOOLS, Reporter())
     path = valkey.find_server(TOOLS)
     os.environ["PATH"] += os.pathsep + str(Path(path).parent)
     return path

@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,6 @@ from clfq import text
 from clfq.jobs.record import Job
 from clfq.jobs.steps import activity
 from clfq.leaderboard import Trial
-from clfq.ml.tables.names import FEATURES
 from clfq.settings import current_user
 from clfq_cli.terminal import table, wrapped
 
@@ -18,6 +17,7 @@ if TYPE_CHECKING:
     from clfq.submission.base import DryRun
 
 _CLASSES_SHOWN = 6
+_HOLDING = {"number": "of numbers", "category": "of categories", "date": "of dates"}
 
 
 def took(job: Job) -> str:
@@ -56,11 +56,14 @@ def detail(job: Job) -> str:
         amount = f" {at.done:,}/{at.total:,}" if at else ""
         where = "" if job.step == "search" else f" on {job.worker}"
         return f"{doing.in_passing}{amount}{where}"
-    metrics = (job.result or {}).get("metrics", {})
-    name = next((f"{s}accuracy" for s in ("test_", "val_", "") if f"{s}accuracy" in metrics), "")
-    score = f"{name.removesuffix('_accuracy')} {metrics[name]:.1%}, " if name else ""
-    source = f"sweep {job.sweep}" if job.sweep else job.source
-    return f"{score}{source}{', stopped early' if _stopped(job) else ''}"
+    score = accuracy((job.result or {}).get("metrics", {}))
+    return ", ".join(filter(None, (score, f"sweep {job.sweep}" if job.sweep else job.source)))
+
+
+def accuracy(metrics: Mapping[str, float]) -> str:
+    split = _scored_on(metrics)
+    found = metrics.get(f"{split}_accuracy" if split else "accuracy")
+    return "" if found is None else f"{split or 'accuracy'} {found:.1%}"
 
 
 def _stopped(job: Job) -> bool:
@@ -73,7 +76,8 @@ def summary(job: Job, link: str | None, delivered: bool = False) -> list[str]:
     )
     verb = {"succeeded": "succeeded", "failed": "failed", "cancelled": "was cancelled"}
     what = f"a trial of sweep {job.sweep}" if job.sweep else f"{job.kind} {job.source}"
-    ending = f"{verb[job.state]}{after}" if job.finished else f"is {job.state}"
+    state = "waiting" if job.waiting_for and job.state == "running" else job.state
+    ending = f"{verb[job.state]}{after}" if job.finished else f"is {state}"
     title = f"Job {job.id} ({what}) {'was stopped early' if _stopped(job) else ending}."
     facts = _results(job) if job.state == "succeeded" else _situation(job)
     if job.collected:
@@ -118,7 +122,7 @@ def leaderboard(sweep: Job, trials: Sequence[Trial], most: int) -> list[str]:
     rows = [
         (
             str(trial.id),
-            trial.state,
+            "winner" if trial.id == (sweep.result or {}).get("best_trial") else trial.state,
             str(trial.epochs or ""),
             *(
                 f"{trial.metrics[k]:.4f}" if k in trial.metrics else ""
@@ -150,10 +154,9 @@ def _results(job: Job) -> list[tuple[str, str]]:
     facts.append((f"{job.noun.title()}s", ", ".join(counts) or "none that the output lacks"))
     if "resizing" in result:
         facts.append(("Resized", result["resizing"]))
-    if kinds := Counter(k for k in result.get("columns", {}).values() if k in FEATURES):
-        facts.append(
-            ("Features", ", ".join(f"{kind} {count:,}" for kind, count in kinds.most_common()))
-        )
+    if kinds := Counter(k for k in result.get("columns", {}).values() if k in _HOLDING):
+        found = (f"{count:,} {_HOLDING[kind]}" for kind, count in kinds.most_common())
+        facts.append(("Columns", ", ".join(found)))
     facts += (
         _answers(result)
         if "predicted" in result
@@ -163,19 +166,22 @@ def _results(job: Job) -> list[tuple[str, str]]:
     facts += [("Note", note) for note in result.get("notes", []) if note not in warnings]
     facts += _scores(result)
     if options := result.get("best_options"):  # with its leaderboard, it must fit a screen
-        facts = [fact for fact in facts if fact[0] in ("Note", "Val", "Test", "Baseline")]
+        notes = [fact for fact in facts if fact[0] == "Note"]
+        if len(notes) > 1:
+            notes = [("Notes", f"{len(notes)} on the data and the model, in report.html")]
+        facts = notes + _scores(result)
         by = {"loss": "log loss"}.get(job.spec["metric"], job.spec["metric"])
         best = " ".join(f"{name}={value}" for name, value in options.items())
         for name, row in _weakest_first(result)[:1]:
             if row["recall"] < 1:
-                recall = f"{_scored_on(result)} recall {row['recall']:.3f} of {row['support']:,}"
+                split = _scored_on(result["metrics"])
+                recall = f"{split} recall {row['recall']:.3f} of {row['support']:,}"
                 facts.append(("Weakest", f"class {name}, with {recall}"))
         facts.append(("Winner", f"job {result['best_trial']}, by validation {by}: {best}"))
     else:
         facts += [("" if n else "By class", line) for n, line in enumerate(_by_class(result))]
     if "model" in result:
-        kept = f"; kept epoch {result['best_epoch']}" if result.get("best_epoch") else ""
-        facts.append(("Model", result["model"] + kept))
+        facts.append(("Model", result["model"]))
     return facts + [("Warning", warning) for warning in warnings]
 
 
@@ -200,7 +206,7 @@ def _answers(result: dict[str, Any]) -> list[tuple[str, str]]:
     if result["counts"]["predicted"] == 1:
         return [("Answer", f"{ranked[0][0]}, with {sure:.1%} confidence")]
     classes = text.some([f"{name} ({number:,})" for name, number in ranked], 8)
-    return [("Classes", classes), ("Certainty", f"{sure:.1%} on average")] if ranked else []
+    return [("Classes", classes), ("", f"with {sure:.1%} confidence on average")] if ranked else []
 
 
 def _weakest_first(result: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
@@ -209,9 +215,9 @@ def _weakest_first(result: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
     return sorted(scored, key=lambda entry: (entry[1]["recall"], entry[1]["f1"]))
 
 
-def _scored_on(result: dict[str, Any]) -> str:
-    """The split that each class's scores are of. An evaluation has none."""
-    return next((s for s in ("test", "val") if f"{s}_accuracy" in result.get("metrics", {})), "")
+def _scored_on(metrics: Mapping[str, float]) -> str:
+    """The split that is reported on. An evaluation has none."""
+    return next((split for split in ("test", "val") if f"{split}_accuracy" in metrics), "")
 
 
 def _by_class(result: dict[str, Any]) -> list[str]:
@@ -224,7 +230,8 @@ def _by_class(result: dict[str, Any]) -> list[str]:
         )
         for name, row in scored[:_CLASSES_SHOWN]
     ]
-    lines = table((_scored_on(result), "recall", "precision", "support"), rows) if rows else []
+    header = _scored_on(result.get("metrics", {})), "recall", "precision", "support"
+    lines = table(header, rows) if rows else []
     if more := len(scored) - len(rows):
         lines.append(f"and {more:,} more, with no lower recall")
     return lines
@@ -237,7 +244,7 @@ def _next(job: Job, linked: bool, delivered: bool) -> list[str]:
         return []
     if job.state != "succeeded":
         bad_input = job.error and job.error.cause == "bad_input"
-        return [f"clfq logs {job.id}", *([] if bad_input else [f"clfq retry {job.id}"])]
+        return [] if bad_input else [f"clfq logs {job.id}", f"clfq retry {job.id}"]
     if job.kind == "preprocess":
         fetch = f"clfq fetch {job.id}  (the report, dataset.html, and manifest.csv)"
         return [fetch, f"clfq submit train job:{job.id}"]

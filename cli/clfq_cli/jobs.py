@@ -45,13 +45,15 @@ def jobs(
 ) -> None:
     """List the latest jobs."""
     wanted = {"state": state, "kind": kind, "user": user, "experiment": experiment}
-    found = Client().jobs(limit or (None if as_json else _SHOWN), **wanted)
+    found = Client().jobs(limit or (None if as_json else _SHOWN), trials=as_json, **wanted)
     if as_json:
         say_json(found)
     elif found:
         say(*describe.listing(found))
         if found[0].id > 1 and len(found) == _SHOWN and limit is None:
             terminal.note(f"These are the latest {_SHOWN}. -n gives more.")
+        for sweep in [job for job in found if job.trials][-1:]:
+            terminal.note(f"A sweep's trials are jobs too. To list them: clfq status {sweep.id}")
     elif any(wanted.values()):
         terminal.note("No job matches.")
     else:

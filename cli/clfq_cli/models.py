@@ -6,6 +6,7 @@ import typer
 
 from clfq.client import Client
 from clfq.cluster.home import LOOPBACK
+from clfq_cli.describe import accuracy
 from clfq_cli.helping import Commands
 from clfq_cli.options import Json, ModelArgument
 from clfq_cli.terminal import say, say_json, table, terminal, wrapped
@@ -16,13 +17,9 @@ if TYPE_CHECKING:
 app = Commands()
 
 
-def _score(version: Version) -> str:
-    split = next((name for name in ("test", "val") if f"{name}_accuracy" in version.metrics), None)
-    return f"{split} {version.metrics[f'{split}_accuracy']:.1%}" if split else ""
-
-
 def _in_words(version: Version) -> str:
-    facts = ", ".join(filter(None, (f"job {version.job}" * bool(version.job), _score(version))))
+    job = f"job {version.job}" * bool(version.job)
+    facts = ", ".join(filter(None, (job, accuracy(version.metrics))))
     return f"version {version.version}{f' ({facts})' * bool(facts)}"
 
 
@@ -38,7 +35,7 @@ def models(
             v.name,
             str(v.version),
             str(v.job or ""),
-            _score(v),
+            accuracy(v.metrics),
             f"{v.created_at.astimezone():%Y-%m-%d}",
             " ".join(f"@{alias}" for alias in v.aliases),
         )

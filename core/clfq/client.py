@@ -53,12 +53,14 @@ def _named(thing: PathLike | JobLike) -> str:
 def _check_output(spec: Spec, output: PathLike | None, force: bool) -> bool:
     """Returns whether a file there may be replaced."""
     from clfq import outputs
+    from clfq.data.tables import is_table
 
     if isinstance(spec, PredictSpec) and output is not None:
         if Path(output).resolve() == Path(spec.data).resolve():
             raise BadInput(f"{output} is the input. Give the predictions a file of their own.")
         force = force or spec.append
-        outputs.check_predictions_path(Path(output), force, spec.preview)
+        appending = "" if is_table(spec.data) else ", or --append to add the images that it lacks"
+        outputs.check_predictions_path(Path(output), force, spec.preview, appending)
     return force
 
 
@@ -176,15 +178,19 @@ class Client:
         kind: Wanted = None,
         user: Wanted = None,
         experiment: Wanted = None,
+        trials: bool = True,
     ) -> list[Job]:
-        """The latest `limit` jobs that match, or all that do, oldest first."""
+        """The latest `limit` jobs that match, or all, oldest first. `trials` are sweeps' jobs."""
         given = {"state": state, "kind": kind, "user": user, "experiment": experiment}
         wanted = {field: values.many(value) for field, value in given.items() if value}
         for field, known in (("state", MOVES), ("kind", specs.SPECS)):
             if unknown := set(wanted.get(field, ())) - set(known):
                 raise BadInput(f"--{field} {min(unknown)}: give one of {', '.join(known)}.")
         ledger = self.cluster.ledger
-        return self._explained(ledger.jobs(ledger.latest(limit, **wanted)))
+        sweeps = [] if trials else ledger.jobs(ledger.latest(None, kind=["sweep"]))
+        hidden = {trial for sweep in sweeps for trial in sweep.trials}
+        ids = ledger.latest(limit and limit + len(hidden), **wanted)
+        return self._explained(ledger.jobs([n for n in ids if n not in hidden][-(limit or 0) :]))
 
     @reaching()
     def trials(self, sweep: JobLike) -> list[Trial]:
@@ -203,7 +209,9 @@ class Client:
         workers, stack = self.cluster.roster.workers(), self.cluster.stack
         starting = None
         if stack and not workers and stack.config().workers != 0:
-            starting = f"the local worker to start (half a minute at first; logs: {stack.logs})"
+            starting = "the local worker to start, which can take half a minute"
+            if "failing" in stack.processes():
+                starting = f"the local worker, which fails to start: see {stack.logs}/worker-0.log"
         return [
             job.model_copy(update={"waiting_for": starting or why_waiting(job, workers)})
             if job.id in idle and not job.finished and not job.waiting_for
@@ -367,7 +375,7 @@ class Client:
         found = models.in_folder(_named(model)) or models.find(self.cluster, _named(model))
         if not (files := found.files or found.bundle(self.cluster)):
             raise BadInput(f"{found.name} has not finished. Wait for it first.")
-        return found.name, files
+        return found.shown(_named(model)), files
 
     # The cluster
 

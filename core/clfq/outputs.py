@@ -19,13 +19,15 @@ from clfq.store.blobs import Store
 FORMATS = ("folders", "npz", "onnx")
 
 
-def _check_free(path: Path, is_folder: bool, force: bool) -> None:
+def _check_free(path: Path, is_folder: bool, force: bool, other_way: str = "") -> None:
     if path.exists() and path.is_dir() != is_folder:
         found, wanted = ("file", "folder") if is_folder else ("folder", "file")
         raise BadInput(f"{path} is a {found}, but these outputs go in a {wanted}.")
     in_use = any(path.iterdir()) if path.is_dir() else path.exists()
     if in_use and not force:
-        raise BadInput(f"{path} exists. Choose another name, or add --force to overwrite it.")
+        raise BadInput(
+            f"{path} exists. Choose another name, or add --force to overwrite it{other_way}."
+        )
     parent = path if path.is_dir() else next(p for p in path.absolute().parents if p.exists())
     try:
         tempfile.TemporaryFile(dir=parent).close()
@@ -37,13 +39,13 @@ def preview_path(predictions: Path) -> Path:
     return predictions.with_name(f"{predictions.stem}-preview.html")
 
 
-def check_predictions_path(path: Path, force: bool, preview: bool) -> None:
+def check_predictions_path(path: Path, force: bool, preview: bool, other_way: str = "") -> None:
     from clfq.data.writers import WRITERS
 
     if path.suffix.lower() not in WRITERS:
         raise BadInput(f"{path}: predictions go in a file ending in {', '.join(WRITERS)}.")
     for file in (path, preview_path(path)) if preview else (path,):
-        _check_free(file, False, force)
+        _check_free(file, False, force, other_way)
 
 
 def check_room(path: Path, rows: int) -> None:

@@ -112,8 +112,7 @@ def _unwrapped(sent: Any) -> list[Any]:
 
 def _typical(column: Column) -> str | float | None:
     if column.kind == "number":
-        unit, middle = column.unit, (column.low + column.high) / 2
-        middle = round(middle) if column.whole else middle
+        unit, middle = column.unit, column.middle
         written = f"{100 * middle if unit == '%' else middle:.7g}"
         return written + unit if unit in SCALES else json.loads(written)
     if column.kind == "date":

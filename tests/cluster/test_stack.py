@@ -50,6 +50,15 @@ def test_two_submits_start_one_stack_which_recovers_from_a_crash(machine, colour
     assert "not running" in one.run("down").stdout
 
 
+@pytest.mark.slow
+def test_a_job_says_when_the_local_worker_cannot_start(machine, colours, tmp_path):
+    (tmp_path / "torch.py").write_text("raise ImportError('a broken install')")
+    one = machine(PYTHONPATH=tmp_path)
+    job = one.json("submit", "preprocess", colours, "-d")["id"]
+    until(lambda: "fails to start" in one.client.status(job).waiting_for)
+    assert "a broken install" in (one.stack.logs / "worker-0.log").read_text()
+
+
 def test_an_unreachable_cluster_is_an_error_and_never_a_local_run(machine, colours):
     one = machine(f"redis://:hush@127.0.0.1:{free_port()}/0")
     ran = one.run("submit", "train", colours, expect=3)

@@ -77,6 +77,17 @@ def test_weak_trials_stop_and_only_the_winner_is_scored_on_test(local, sweep):
     assert sorted(run.info.run_id for run in runs) == sorted(job.run_id for job in trials)
 
 
+def test_a_sweep_is_one_row_of_the_jobs_and_its_status_lists_the_trials(local, sweep):
+    trials = {trial["id"] for trial in sweep["result"]["trials"]}
+    every = local.client.jobs(trials=False)
+    assert local.client.jobs(2, trials=False) == every[-2:]
+    listed = local.run("jobs", "-n", 1000).stdout.splitlines()[1:]
+    assert sweep["id"] in (ids := {int(line.split()[0]) for line in listed}) and not ids & trials
+    assert trials <= {job["id"] for job in local.json("jobs")}
+    first = local.run("status", sweep["id"]).stdout.splitlines()[1].split()
+    assert first[:2] == [str(sweep["result"]["best_trial"]), "winner"]
+
+
 def test_a_search_over_a_range_outlives_failed_trials(local, tmp_path):
     (tmp_path / "a.csv").write_text(as_csv(customers()))
     tries = {"lr": [0.01, 1e30], "batch_size": "8..32"}

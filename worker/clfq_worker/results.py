@@ -167,8 +167,8 @@ def _threshold_notes(trained: Trained, noun: str) -> Iterator[str]:
         val = trained.scores["val"]
         recall, size = val.per_class["recall"][label], text.count(val.support[label], f"val {noun}")
         yield (
-            f"{trained.classes[label]} is predicted from a probability of {threshold:.3g}, which "
-            f"finds {recall:.1%} of its {size}."
+            f"Class {trained.classes[label]} is the answer once its probability reaches "
+            f"{threshold:.3g}, which finds {recall:.1%} of its {size}."
         )
 
 

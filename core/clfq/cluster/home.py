@@ -140,9 +140,12 @@ def _birth(process: psutil.Process) -> list[float]:
     return [int(boot.read_text()[:8], 16), round(process.create_time() - psutil.boot_time(), 2)]
 
 
-def check_address(host: str, port: int) -> None:
+def check_address(host: str, port: int = 0) -> None:
     if not can_bind(host, 0):
-        raise BadInput(f"--listen {host}: that is not an address of this machine.")
+        raise BadInput(
+            f"--listen {host}: that is not an address of this machine. Give one that the other "
+            "machines can reach, or 0.0.0.0 for all. The port has its own option."
+        )
     if not can_bind(host, port):
         raise BadInput(f"Port {port} is taken. Free it, or choose another with --port.")
 

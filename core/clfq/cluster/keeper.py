@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 
 GRACE_SECONDS = 40  # longer than a worker gives its runner to write a checkpoint
+_SHORT_LIFE_SECONDS = 60
 _LOG_BYTES = 20 * 2**20
 
 
@@ -25,6 +26,7 @@ class Service:
     cwd: Path | None = None
     log: Path | None = None
     pid: int = 0
+    short_lives: int = 0  # in a row
     _process: subprocess.Popen[bytes] | None = None
     _started: float = float("-inf")
 
@@ -35,6 +37,8 @@ class Service:
         if time.monotonic() < self._started + 3:
             return False
         if self._process:
+            short = time.monotonic() < self._started + _SHORT_LIFE_SECONDS
+            self.short_lives = self.short_lives + 1 if short else 0
             _signal_group(self.pid, signal.SIGKILL)  # its children may still hold its port
         with ExitStack() as stack:
             self._process = subprocess.Popen(

@@ -84,6 +84,8 @@ def serve(settings: Settings, *, log_to_files: bool) -> None:
 
     def record() -> None:
         started = {service.name: service.pid for service in [*servers, *workers] if service.pid}
+        if workers and workers[0].short_lives > 1:
+            started["failing"] = os.getpid()
         home.record(own | started)
 
     def logged(services: list[Service]) -> list[Service]:

@@ -17,7 +17,7 @@ from filelock import FileLock
 
 from clfq import keys
 from clfq.cluster import keeper, valkey
-from clfq.cluster.home import LOOPBACK, StackConfig, StackHome, can_bind
+from clfq.cluster.home import LOOPBACK, StackConfig, StackHome, can_bind, check_address
 from clfq.cluster.join import Cluster, open_redis
 from clfq.cluster.serve import serve
 from clfq.errors import BadInput, Unreachable
@@ -109,11 +109,7 @@ class Stack:
                     f"This stack's jobs and models rely on its present {name}. To start a new "
                     f"cluster with another --{name}, set CLFQ_HOME to a new folder."
                 )
-        if not can_bind(config.listen, 0):
-            raise BadInput(
-                f"--listen {config.listen}: that is not an address of this machine. Give one that "
-                "the other machines can reach, or 0.0.0.0 for all. The port has its own option."
-            )
+        check_address(config.listen)
         return config
 
     def _prepare(self, config: StackConfig, changes: dict[str, Any]) -> None:

@@ -13,7 +13,7 @@ from torch.nn import functional
 from . import BadInput
 from .calibrate import best_temperature
 from .recipe import Recipe
-from .scores import Scores
+from .scores import Scores, judge
 
 
 @dataclass
@@ -29,8 +29,8 @@ class Position:
 
 
 def merit(point: Mapping[str, float], metric: str) -> list[float]:
-    """What makes one epoch better than another. Cross-validation has more rows to go by."""
-    by = "cv" if "cv/accuracy" in point else "val"
+    """What makes one epoch better than another."""
+    by = judge(point)
     return [
         *([] if metric == "loss" else [point[f"{by}/{metric}"]]),
         -point[f"{by}/calibrated_loss"],
@@ -77,7 +77,7 @@ class Learner(ABC):
         """End an epoch. True if it is the best so far, as the last is when nothing is held out."""
         if not all(map(math.isfinite, point.values())):
             raise BadInput("The loss is no longer a number: training diverged. Try a lower --lr.")
-        at, judged = self.position, point.keys() & {"val/accuracy", "cv/accuracy"}
+        at, judged = self.position, f"{judge(point)}/accuracy" in point
         found = merit(point, self.recipe.metric) if judged else [float(len(at.curves))]
         at.curves.append(point)
         at.times_ms.append(round(time.time() * 1000))

@@ -1,5 +1,6 @@
 """Scoring predictions against labels."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -10,6 +11,11 @@ from numpy.typing import NDArray
 from .answers import Calibration, Floats
 
 Labels = NDArray[np.int64]
+
+
+def judge(point: Mapping[str, float]) -> str:
+    """Whose scores choose the epoch. Cross-validation has more rows to go by."""
+    return "cv" if "cv/accuracy" in point else "val"
 
 
 @dataclass(frozen=True)

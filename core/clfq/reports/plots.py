@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from clfq import text
-from clfq.ml.scores import Scores
+from clfq.ml.scores import Scores, judge
 from clfq.reports.page import data_uri, render
 
 _LEFT, _TOP, _WIDTH, _HEIGHT = 52, 34, 440, 220
@@ -32,9 +32,10 @@ def _ticks(low: float, high: float, least_step: float = 0) -> list[float]:
 def _chart(title: str, x_label: str, lines: Mapping[str, Line], kept: int | None) -> str:
     xs, ys = zip(*(point for line in lines.values() for point in line), strict=True)
     x_ticks, y_ticks = _ticks(min(xs), max(xs), kept is not None), _ticks(min(ys), max(ys))
+    end = x_ticks[-1] if kept is None or len(x_ticks) < 3 else max(xs)  # the last epoch
 
     def at_x(x: float) -> float:
-        return round(_LEFT + _WIDTH * (x - x_ticks[0]) / (x_ticks[-1] - x_ticks[0]), 1)
+        return round(_LEFT + _WIDTH * (x - x_ticks[0]) / (end - x_ticks[0]), 1)
 
     def at_y(y: float) -> float:
         return round(_TOP + _HEIGHT * (y_ticks[-1] - y) / (y_ticks[-1] - y_ticks[0]), 1)
@@ -43,7 +44,7 @@ def _chart(title: str, x_label: str, lines: Mapping[str, Line], kept: int | None
         "chart.svg",
         title=title,
         x_label=x_label,
-        x_ticks=[(at_x(x), f"{x:g}") for x in x_ticks],
+        x_ticks=[(at_x(x), f"{x:g}") for x in x_ticks if x <= end],
         y_ticks=[(at_y(y), re.sub(r"e\+0?", "e", f"{y:.5g}")) for y in y_ticks],
         lines={name: [(at_x(x), at_y(y)) for x, y in line] for name, line in lines.items()},
         kept=at_x(kept) if kept else None,
@@ -51,9 +52,8 @@ def _chart(title: str, x_label: str, lines: Mapping[str, Line], kept: int | None
 
 
 def curve(curves: Sequence[Mapping[str, float]], what: str, best_epoch: int, of: str) -> str:
-    chooser = "cv" if "cv/accuracy" in curves[0] else "val"
     keys = {split: f"{split}/{what}" for split in ("train", "val")}
-    keys["calibrated"] = f"{chooser}/calibrated_{what}"
+    keys["calibrated"] = f"{judge(curves[0])}/calibrated_{what}"
     lines = {
         name: [(epoch, point[key]) for epoch, point in enumerate(curves, 1)]
         for name, key in keys.items()

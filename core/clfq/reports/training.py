@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from clfq import text
-from clfq.ml.scores import Scores
+from clfq.ml.scores import Scores, judge
 from clfq.reports import plots
 from clfq.reports.page import data_uri, render
 from clfq.reports.table import ColumnFacts
@@ -112,6 +112,10 @@ class Report:
     best_epoch: int = 0
     curves_of: str = ""
     trials: Sequence[Mapping[str, Any]] = ()  # of a sweep, the best first
+
+    @property
+    def judged_by(self) -> str:
+        return {"cv": "cross-validation", "val": "validation"}[judge(self.curves[0])]
 
     def files(self) -> dict[str, bytes]:
         drawn = {

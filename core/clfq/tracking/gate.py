@@ -18,10 +18,17 @@ from clfq.tracking.signin import SHORT_LINK, browser_token, page
 _UPLOADS = "/api/2.0/mlflow-artifacts/artifacts/"
 # MLflow's assistant runs shell commands on this machine, which a browser's token must not allow.
 _ASSISTANT = "/ajax-api/3.0/mlflow/assistant"
-# On a first visit, MLflow would open that assistant's panel over a quarter of the page.
-_SIGNED_IN = """<!doctype html><script>
-try { localStorage["mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"] = "true" }
-finally { location.replace("./" + location.hash) }
+# On a first visit, MLflow would open that assistant's panel over a quarter of the page, and list
+# the runs without a score.
+_SIGNED_IN = r"""<!doctype html><script>
+try {
+  localStorage["mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"] = "true"
+  const id = location.hash.match(/experiments\/(\d+)/)[1]
+  const selectedColumns = ["attributes.`Dataset`", "params.`model`", "metrics.`val_accuracy`",
+                           "metrics.`test_accuracy`"]
+  localStorage[`MLflowLocalStorage-1.1-ExperimentPage-["${id}"]-ReactComponentState`] ??=
+    JSON.stringify({selectedColumns})
+} finally { location.replace("./" + location.hash) }
 </script>"""
 _REFUSAL = (
     "This MLflow server belongs to a clfq cluster.\n\n"

@@ -90,10 +90,11 @@ class Registry:
             if (alias or number or "latest") in ("latest", *names):
                 return version
         aliases = text.some([f"@{known}" for version in versions for known in version.aliases], 8)
+        make = f" `clfq promote JOB {name}@{alias}` makes that alias." * bool(alias)
         raise BadInput(
             f"{name} has no {f'alias {alias}' if alias else f'version {number}'}"
             f"{f'; it has {aliases}' * bool(aliases)}. For its latest version, "
-            f"{versions[0].version}, write only {name}."
+            f"{versions[0].version}, write only {name}.{make}"
         )
 
     def download(self, uri: str) -> dict[str, bytes]:

@@ -47,6 +47,7 @@ class Column:
     missing: float = 0  # as a share
     low: float = 0
     high: float = 0
+    middle: float = field(default=0, compare=False)  # the median, for examples
     whole: bool = False  # only whole numbers, or whole days
     bounded: bool = False  # whether dates beyond that range are brought into it
     strays: list[str] = field(default_factory=list)  # words among its numbers, taken as missing
@@ -159,6 +160,7 @@ class Column:
             missing=float(np.mean(~np.isfinite(values))),
             low=low,
             high=high,
+            middle=float(np.quantile(present, 0.5, method="lower")),
             whole=bool(np.all(present % (1 if self.kind == "number" else _DAY) == 0)),
             bounded=self.kind == "date",
             strays=sorted(strays),
