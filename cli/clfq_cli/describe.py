@@ -167,8 +167,8 @@ def _results(job: Job) -> list[tuple[str, str]]:
     facts += _scores(result)
     if options := result.get("best_options"):  # with its leaderboard, it must fit a screen
         notes = [fact for fact in facts if fact[0] == "Note"]
-        if len(notes) > 1:
-            notes = [("Notes", f"{len(notes)} on the data and the model, in report.html")]
+        if len(notes) > 2:
+            notes[1:] = [("", f"dataset.html and report.html have {len(notes) - 1} more notes.")]
         facts = notes + _scores(result)
         by = {"loss": "log loss"}.get(job.spec["metric"], job.spec["metric"])
         best = " ".join(f"{name}={value}" for name, value in options.items())
@@ -181,7 +181,7 @@ def _results(job: Job) -> list[tuple[str, str]]:
     else:
         facts += [("" if n else "By class", line) for n, line in enumerate(_by_class(result))]
     if "model" in result:
-        facts.append(("Model", result["model"]))
+        facts.append(("Model", text.model(result["model"])))
     return facts + [("Warning", warning) for warning in warnings]
 
 

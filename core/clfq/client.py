@@ -375,7 +375,7 @@ class Client:
         found = models.in_folder(_named(model)) or models.find(self.cluster, _named(model))
         if not (files := found.files or found.bundle(self.cluster)):
             raise BadInput(f"{found.name} has not finished. Wait for it first.")
-        return found.shown(_named(model)), files
+        return text.model(found.name), files
 
     # The cluster
 

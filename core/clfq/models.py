@@ -27,11 +27,6 @@ class Model(NamedTuple):
     job: Job | None = None
     files: dict[str, bytes] = {}
 
-    def shown(self, written: str) -> str:
-        """As the user wrote it, with the version that an alias stands for."""
-        version = re.fullmatch(r"models:/.+/([0-9]+)", self.name)
-        return f"{written} (version {version[1]})" if version and ":/" not in written else self.name
-
     def bundle(self, cluster: Cluster, names: tuple[str, ...] = BUNDLE_FILES) -> dict[str, bytes]:
         if not self.job:
             return self.files

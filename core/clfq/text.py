@@ -42,3 +42,8 @@ def duration(seconds: float) -> str:
 def lines(numbers: Sequence[int]) -> str:
     shown = some(list(map(str, numbers[:5])), 5, len(numbers))
     return f"lines {shown}" if len(numbers) > 1 else f"line {shown}"
+
+
+def model(name: str) -> str:
+    """A registered version's URI in words."""
+    return re.sub(r"^models:/(.+)/([0-9]+)$", r"version \2 of \1", name)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from clfq import models
+from clfq import models, text
 from clfq.cluster.join import Cluster
 from clfq.errors import BadInput
 from clfq.listing import Images, Lacks, is_file_of_rows
@@ -59,7 +59,6 @@ class Prediction(Submission):
             models.check_written(spec.model)
         tabular = is_file_of_rows(spec.data, self._settings)
         self._model = model = model or models.find(self._cluster, spec.model)
-        self._shown = model.shown(spec.model)
         self._needs |= {"model": model.job.id} if model.job else {}
         config = model.config(self._cluster) or {}
         takes_rows = "columns" in config or (model.job and model.job.noun == "row")
@@ -113,4 +112,4 @@ class Prediction(Submission):
         return {name: store.put(data) for name, data in self._model.files.items()}
 
     def _model_in_words(self) -> str:
-        return self._shown
+        return text.model(self._model.name)
