@@ -71,15 +71,21 @@ def test_a_backbone_fine_tunes_and_explains_itself_on_the_gpu():
     assert heat.shape == (2, 64, 64)
 
 
-@pytest.mark.parametrize("resident", [True, False])
+@pytest.mark.parametrize(
+    ("resident", "optimizer"), [(True, "muon"), (True, "sgd"), (True, "rmsprop"), (False, "adam")]
+)
 def test_graphs_and_prefetching_change_no_result_and_no_step_waits_for_the_card(
-    resident, monkeypatch
+    resident, optimizer, monkeypatch
 ):
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
     if not resident:
         monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (0, 0))
     losses = []
     for wary in (True, False):
-        trainer = trainer_for({"train": on_gpu(images=640)["train"]}, epochs=12, optimizer="adam")
+        trainer = trainer_for(
+            {"train": on_gpu(images=640)["train"]}, epochs=12, optimizer=optimizer
+        )
         trainer.wary = wary
 
         def forbid_waiting(trainer=trainer):
@@ -90,13 +96,28 @@ def test_graphs_and_prefetching_change_no_result_and_no_step_waits_for_the_card(
         trainer.run(forbid_waiting)
         losses.append([point["train/loss"] for point in trainer.position.curves])
     assert losses[1] == pytest.approx(losses[0], abs=0.05)
+    assert 230 < len(replays) < 240
 
 
 def test_the_card_decodes_as_the_cores_do():
     files, device = [encoded(photo(n), "JPEG") for n in range(70)] + [b"junk"], torch.device("cuda")
     cores, errors = Decoder(device, on_card=False)(files, Decoding(224))
-    for images, theirs in (
-        Decoder(device)(files, Decoding(224)),
-        Decoder(device)._with_card(files, Decoding(224)),
-    ):
+    for on_card in (None, True):
+        images, theirs = Decoder(device, on_card)(files, Decoding(224))
         assert theirs == errors and (images.float() - cores).abs().mean() < 2
+
+
+@pytest.mark.parametrize("on_card", [True, False])
+def test_decoding_beside_the_network_changes_no_answer(on_card):
+    architecture, device = backbones.find("resnet18").architecture(224), torch.device("cuda")
+    torch.manual_seed(0)
+    network = build(architecture, 2, device).eval()
+    torch.nn.init.normal_(network.head.plain.weight, std=0.1)
+    bundle = ImageBundle(["a", "b"], Decoding(224), architecture, network)
+    bundle._decoder = Decoder(device, on_card)
+    files = [encoded(photo(n), "JPEG") for n in range(50)]
+    with torch.no_grad():
+        network.head.standardise(network.features(bundle._decoder(files, bundle.decoding)[0]))
+    alone = bundle.predict(files).probabilities
+    assert alone[:, 0].std() > 0.1
+    assert np.allclose(bundle.predict(60 * files).probabilities, np.tile(alone, (60, 1)), atol=0.02)

@@ -59,6 +59,24 @@ def test_awkward_batches_train(images, batch_size, steps):
     assert (trainer.position.step, trainer.position.best_epoch) == (steps, 1)
 
 
+def test_rows_that_alternate_by_class_are_not_mirrored_a_class_at_a_time():
+    (trainer := trainer_for({"train": examples(*arrows(200, 0))}, epochs=12)).run()
+    assert min(point["train/accuracy"] for point in trainer.position.curves[-3:]) > 0.95
+
+
+def test_a_step_is_not_tried_again_once_its_update_has_begun(monkeypatch):
+    trainer, calls = trainer_for({"train": examples(*arrows(20, 0))}, epochs=1), []
+
+    def full():
+        calls.append(1)
+        raise MemoryError
+
+    monkeypatch.setattr(trainer.optimisers[-1], "step", full)
+    with pytest.raises(MemoryError):
+        trainer.run()
+    assert calls == [1]
+
+
 def test_a_diverged_loss_is_refused_with_advice():
     with pytest.raises(BadInput, match="lower --lr"):
         trainer_for({"train": examples(*arrows(40, 0))}, epochs=3, lr=1e30).run()

@@ -125,6 +125,7 @@ def is_out_of_memory(error: BaseException) -> bool:
         "bad_alloc",
         "ALLOC_FAILED",
         "not create a primitive",
+        "unable to find an engine",  # cuDNN's, when none of them has room for its workspace
     )
     said = isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
     return said or isinstance(error, MemoryError | torch.OutOfMemoryError)

@@ -45,8 +45,12 @@ class Trainer(Learner):
         self.steps_per_epoch = math.ceil(len(train.labels) / recipe.batch_size)
         self._weights = [weight for weight in network.parameters() if weight.requires_grad]
         self._labels = train.labels.to(self._device)
+        # Were it the row's own parity, rows that alternate by class would mirror one class at once.
+        shuffled = torch.randperm(len(train.labels), generator=torch.Generator().manual_seed(0))
+        self._phase = shuffled.to(self._device)
         self._half = fast_dtype(self._device) == torch.bfloat16
         self._divisible = False
+        self._updating = False  # from then on, a step cannot be tried again
         self._replayed: Replayed | None = None
         self.best: dict[str, Tensor] = {}
         self.sums = torch.zeros(2, device=self._device)  # this epoch's loss and right answers
@@ -59,9 +63,11 @@ class Trainer(Learner):
         small = self._train.plain(torch.arange(1)).ndim == 2 and work < 30_000_000
         graphs = self._device.type == "cuda" and not self.wary
         self._replayed = Replayed(self._learn) if graphs else None
-        with one_thread() if small else nullcontext(), sparing_depthwise(self.network):
-            self._run(pause)
-        self._replayed = None
+        try:
+            with one_thread() if small else nullcontext(), sparing_depthwise(self.network):
+                self._run(pause)
+        finally:
+            self._replayed = None
 
     def _run(self, pause: Callable[[], None]) -> None:
         at = self.position
@@ -142,11 +148,12 @@ class Trainer(Learner):
         side, strength = recipe.augment.at(progress, inputs.shape[-1])
         while True:
             self._seed(at.step)
-            learn = self._replayed or self._learn
+            learn, self._updating = self._replayed or self._learn, False
             try:
                 return learn(side, inputs, index, epoch, strength, recipe.rate(progress))
             except (RuntimeError, MemoryError) as error:
-                if at.micro_batch == 1 or not is_out_of_memory(error):
+                can_shrink = not self._updating and (self._replayed or at.micro_batch > 1)
+                if not (can_shrink and is_out_of_memory(error)):
                     raise
                 if not self._replayed:  # whose memory may be all that was lacking
                     at.micro_batch = min(at.micro_batch, len(index)) // 2 or 1
@@ -170,9 +177,10 @@ class Trainer(Learner):
         found, mirrored = [], None
         for rows, part in zip(index.tensor_split(parts), inputs.tensor_split(parts), strict=True):
             if augment != Augment():  # each image is mirrored in every other epoch
-                mirrored = ((rows + epoch) % 2 * augment.flip).float()
+                mirrored = ((self._phase[rows] + epoch) % 2 * augment.flip).float()
                 part = augment(part, mirrored, side, strength)
             found.append(self._passes(part, mirrored, self._labels[rows], 1 / len(index)))
+        self._updating = True
         for optimiser in self.optimisers:
             for group in optimiser.param_groups:
                 group["lr"] = optimiser.defaults["lr"] * rate

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import torch
 from torch import Tensor
@@ -25,14 +25,31 @@ def _is_plain(data: bytes) -> bool:
 
 
 class Decoder:
-    """From files to [image, RGB, row, column] on a device, and their errors."""
+    """From files to [image, RGB, row, column] on a device, and their errors.
+
+    On a GPU it has a stream of its own, so that a network can run meanwhile. Keep the images until
+    the card has finished with them, as that stream would reuse their memory.
+    """
 
     def __init__(self, device: torch.device, on_card: bool | None = None) -> None:
         self.device = device
         self._on_card = on_card if device.type == "cuda" else bool(on_card)
+        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
 
     def __call__(
         self, files: Sequence[bytes], how: Decoding, tick: Callable[[], None] = lambda: None
+    ) -> tuple[Tensor, list[str | None]]:
+        with torch.cuda.stream(self._stream) if self._stream else nullcontext():
+            found = self._quickest(files, how, tick)
+        self._wait()
+        return found
+
+    def _wait(self) -> None:
+        if self._stream:
+            self._stream.synchronize()
+
+    def _quickest(
+        self, files: Sequence[bytes], how: Decoding, tick: Callable[[], None]
     ) -> tuple[Tensor, list[str | None]]:
         if how.is_plain:
             if self._on_card is None and len(files) >= _TRIAL:
@@ -57,6 +74,7 @@ class Decoder:
         plain = [row for row, data in enumerate(files) if _is_plain(data)]
         for rows in (plain[start : start + _AT_ONCE] for start in range(0, len(plain), _AT_ONCE)):
             encoded = [torch.frombuffer(bytearray(files[row]), dtype=torch.uint8) for row in rows]
+            self._wait()  # torchvision writes to freed memory without waiting for its last use
             resized = [
                 functional.interpolate(
                     image[None].float(), shape[1:3], mode="bilinear", antialias=True
@@ -74,7 +92,7 @@ class Decoder:
         def timed(way: Callable[..., tuple[Tensor, object]]) -> tuple[float, Tensor]:
             way(files[:4], how)
             start, images = time.perf_counter(), way(files, how)[0]
-            torch.cuda.synchronize()
+            self._wait()
             return time.perf_counter() - start, images.float()
 
         try:
