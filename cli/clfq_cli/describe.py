@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from clfq import text
-from clfq.jobs.record import Job
+from clfq.jobs.record import PUBLISH, Job
 from clfq.jobs.steps import activity
 from clfq.leaderboard import Trial
 from clfq.settings import current_user
@@ -54,7 +54,7 @@ def detail(job: Job) -> str:
         doing = activity(job.step)
         at = job.progress if doing.unit else None
         amount = f" {at.done:,}/{at.total:,}" if at else ""
-        where = "" if job.step == "search" else f" on {job.worker}"
+        where = "" if job.step in ("search", PUBLISH.name) else f" on {job.worker}"
         return f"{doing.in_passing}{amount}{where}"
     score = accuracy((job.result or {}).get("metrics", {}))
     return ", ".join(filter(None, (score, f"sweep {job.sweep}" if job.sweep else job.source)))
@@ -70,7 +70,7 @@ def _stopped(job: Job) -> bool:
     return bool((job.result or {}).get("stopped"))
 
 
-def summary(job: Job, link: str | None, delivered: bool = False) -> list[str]:
+def summary(job: Job, link: str | None, delivered: bool = False, brief: bool = False) -> list[str]:
     after = (
         f" {'in' if job.state == 'succeeded' else 'after'} {took(job)}" if job.started_at else ""
     )
@@ -79,7 +79,7 @@ def summary(job: Job, link: str | None, delivered: bool = False) -> list[str]:
     state = "waiting" if job.waiting_for and job.state == "running" else job.state
     ending = f"{verb[job.state]}{after}" if job.finished else f"is {state}"
     title = f"Job {job.id} ({what}) {'was stopped early' if _stopped(job) else ending}."
-    facts = _results(job) if job.state == "succeeded" else _situation(job)
+    facts = _results(job, brief) if job.state == "succeeded" else _situation(job)
     if job.collected:
         facts.append(("Files", "removed by `clfq gc`"))
     if job.attempts > 1:
@@ -144,7 +144,7 @@ def _situation(job: Job) -> list[tuple[str, str]]:
     return [] if job.finished or not (job.waiting_for or job.worker) else [("Now", detail(job))]
 
 
-def _results(job: Job) -> list[tuple[str, str]]:
+def _results(job: Job, brief: bool) -> list[tuple[str, str]]:
     result = job.result or {}
     words = {"errors": "unreadable", "trained_on": "left out as trained on"}
     counts = [f"{n:,} {words.get(name, name)}" for name, n in result["counts"].items() if n]
@@ -167,8 +167,8 @@ def _results(job: Job) -> list[tuple[str, str]]:
     facts += _scores(result)
     if options := result.get("best_options"):  # with its leaderboard, it must fit a screen
         notes = [fact for fact in facts if fact[0] == "Note"]
-        if len(notes) > 2:
-            notes[1:] = [("", f"dataset.html and report.html have {len(notes) - 1} more notes.")]
+        if brief and len(notes) > 1:
+            notes = [("Notes", f"`clfq status {job.id}` has {len(notes)}.")]
         facts = notes + _scores(result)
         by = {"loss": "log loss"}.get(job.spec["metric"], job.spec["metric"])
         best = " ".join(f"{name}={value}" for name, value in options.items())
@@ -181,7 +181,8 @@ def _results(job: Job) -> list[tuple[str, str]]:
     else:
         facts += [("" if n else "By class", line) for n, line in enumerate(_by_class(result))]
     if "model" in result:
-        facts.append(("Model", text.model(result["model"])))
+        kept = f"; kept epoch {result['best_epoch']}" if result.get("best_epoch") else ""
+        facts.append(("Model", text.model(result["model"]) + kept * ("curves_of" not in result)))
     return facts + [("Warning", warning) for warning in warnings]
 
 

@@ -33,7 +33,9 @@ class Earlier:
             try:
                 self._paths = set(self._read())
             except ValueError, LookupError, TypeError, csv.Error, pa.ArrowException:
-                raise BadInput(f"--append: {path} is not a file of clfq's predictions.") from None
+                raise BadInput(
+                    f"--append: {path} does not hold predictions of images. Choose another name."
+                ) from None
 
     def _read(self) -> Iterator[str]:
         if self._suffix == ".parquet":

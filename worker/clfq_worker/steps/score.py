@@ -110,7 +110,8 @@ def run(context: Context) -> Outcome:
 def _lacked(unknown: Mapping[str, int], classes: Sequence[str], noun: str) -> str:
     return (
         f"Left out {text.count(sum(unknown.values()), noun)} of classes that the model lacks "
-        f"({text.some(unknown, 5)}). To score them, name them as it does: {text.some(classes, 10)}."
+        f"({text.some(unknown, 5)}). It knows {text.some(classes, 10)}. Correct a label that "
+        "means one of those; a new class needs a new training."
     )
 
 
