@@ -67,12 +67,13 @@ class _Display:
         return True
 
 
-def show(client: Client, job: Job, delivered: bool = False, trials: int = sys.maxsize) -> None:
+def show(client: Client, job: Job, delivered: bool = False, brief: bool = False) -> None:
+    """`brief` makes a sweep fit a screen."""
     if job.trials:
-        say(*describe.leaderboard(job, client.trials(job), trials), "")
+        say(*describe.leaderboard(job, client.trials(job), 5 if brief else sys.maxsize), "")
     refused = job.error and job.error.cause == "bad_input"
     linked = job.run_id and not refused and job.kind != "predict"  # which may end before its run
-    say(*describe.summary(job, client.link(job) if linked else None, delivered))
+    say(*describe.summary(job, client.link(job) if linked else None, delivered, brief))
 
 
 def _has_output(client: Client, job: Job) -> bool:
@@ -108,7 +109,7 @@ def follow(client: Client, jobs: Sequence[Job], as_json: bool, printed: bool = F
             )
             raise
         if not as_json:
-            show(client, ended[-1], delivered, 5 if terminal.is_live else 30)
+            show(client, ended[-1], delivered, terminal.is_live)
     if as_json:
         say_json(ended[0] if len(ended) == 1 else ended)
     if any(job.state != "succeeded" for job in ended):

@@ -112,7 +112,7 @@ def test_fine_tuning_that_loses_is_not_said_to_be_the_model(local, tmp_path):
     ruinous = {"weight_decay": 9000, "epochs": 1}
     job = succeeded(local, local.client.train(data, **SMALL, **ruinous, split="50/50/0"))
     summary = local.run("status", job.id).stdout
-    assert "frozen, with a new head" in summary
+    assert "frozen, with a new head" in summary and "kept epoch" not in summary
     folder = local.client.fetch(job, tmp_path / "model")
     with local.mlflow() as mlflow:
         description = mlflow.get_run(job.run_id).data.tags["mlflow.note.content"]

@@ -99,7 +99,8 @@ class Prediction(Submission):
     ) -> InputRows:
         if not tabular:
             raise BadInput(
-                f"Model {spec.model} was trained on a table, but {spec.data} is not one."
+                f"Model {spec.model} was trained on a table, but {spec.data} is not one. "
+                "`clfq jobs` shows what each model was trained on."
             )
         from clfq import sheets
 
