@@ -151,7 +151,9 @@ def _results(job: Job, brief: bool) -> list[tuple[str, str]]:
     if unsure := result.get("unsure"):
         counts.insert(1, f"{unsure:,} of them unsure")
     facts = [("Table", result["read"])] if "read" in result else []
-    facts.append((f"{job.noun.title()}s", ", ".join(counts) or "none that the output lacks"))
+    facts.append(
+        (f"{job.noun.title()}s", ", ".join(counts) or "0: the output has them all already")
+    )
     if "resizing" in result:
         facts.append(("Resized", result["resizing"]))
     if kinds := Counter(k for k in result.get("columns", {}).values() if k in _HOLDING):

@@ -22,7 +22,8 @@ _NAMING = ("--ignore", "--categorical", "--label", "--group-by", "--sheet", "--e
 _FOR_EXTRA: dict[str | None, str] = {
     "workers": "This lists them. To set how many: clfq up --workers N",
     "up": "To set how many workers there are: clfq up --workers N",
-    "worker": "To run several on each GPU, or on the CPU: clfq worker --per-gpu N",
+    "worker": "For more workers in this machine's stack: clfq up --workers N\n"
+    "For several on each GPU, or on the CPU: clfq worker --per-gpu N",
     "promote": "Give one model and one name. In the name, write - in place of a space.",
 }
 _HEADINGS = ("Arguments", "Options", "Data", "Images", "Augmentation", "Tables", "The queue")

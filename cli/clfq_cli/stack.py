@@ -111,7 +111,8 @@ def down() -> None:
     settings, unfinished = Settings.read(), 0
     with suppress(Unreachable), reaching():
         ledger = Cluster(settings, local=True).ledger
-        unfinished = ledger.count("waiting") + ledger.count("queued") + ledger.count("running")
+        jobs = ledger.jobs(ledger.latest(None, state=("waiting", "queued", "running")))
+        unfinished = sum(not job.sweep for job in jobs)
     stopped = Stack(settings, terminal).down()
     say("The local stack has stopped." if stopped else "The local stack was not running.")
     if unfinished:

@@ -52,11 +52,8 @@ def _screen(now: Overview, height: int) -> list[str]:
         (queue, str(serving[queue]), *(str(jobs[queue, state]) for state in states))
         for queue in sorted({*serving, *(queue for queue, _ in jobs)})
     ]
-    lines = [
-        ", ".join(f"{count:,} {state}" for state, count in now.counts.items() if count)
-        or "No jobs yet",
-        "",
-    ]
+    counts = ", ".join(f"{count:,} {state}" for state, count in now.counts.items() if count)
+    lines = [f"Jobs and trials: {counts}" if counts else "No jobs yet", ""]
     lines += [
         *_cut(table(("QUEUE", "WORKERS", *map(str.upper, states)), queues), max(3, height // 5)),
         "",

@@ -213,6 +213,16 @@ def test_a_split_is_kept_when_columns_are_read_otherwise(local, model, table, tm
     assert before == after and job.result["columns"]["visits"] == "category"
 
 
+def test_a_kept_split_that_parts_rows_now_alike_says_so(local, tmp_path):
+    rows = [[*row, n * 1.5] for n, row in enumerate(customers(200) + customers(200)[:50])]
+    (path := tmp_path / "a.csv").write_text(as_csv(rows, [*HEADER, "z"]))
+    first = finished(local, local.client.preprocess(path, label=HEADER[-1]))
+    options = {"label": HEADER[-1], "ignore": "z", "split_from": first.id}
+    second = finished(local, local.client.preprocess(path, **options))
+    notes = " ".join(second.result["notes"])
+    assert "with a twin in train" in notes and "share a split" not in notes
+
+
 def test_iris(local):
     jobs = [
         local.client.train("sample:iris", **options) for options in ({"recipe": "iris-mlp"}, {})

@@ -25,7 +25,7 @@ def sweep(*tries, **options):
         (["lr=1,2", "lr=3"], {}, "each option once"),
         (["lr=1..0"], {}, "to a higher one"),
         (["lr=0.1,fast"], {}, "--lr fast"),
-        (["split=1/1,2/1"], {}, "this sweep can try model"),
+        (["split=1/1,2/1"], {}, "This sweep can try model"),
         (["epochs=1.5..3"], {}, "--epochs 1.5"),
         (["flip=0..1"], {}, "list its values"),
         (["lr=1,2"], {"lr": 3}, "either --lr or --try"),

@@ -217,6 +217,7 @@ def test_a_first_row_that_could_be_either_is_asked_about(read):
 def test_several_sheets_need_a_choice(read):
     book = workbook(old=[HEADER, *ROWS[:60]], new=[HEADER, *ROWS])
     assert "--sheet: old, new" in refusal(read, book, "a.xlsx")
+    assert f"The closest is {HEADER[-1]}." in refusal(read, book, "a.xlsx", label=f"{HEADER[-1]}s")
     assert (
         read(book, "a.xlsx", sheet="New").table.rows
         == read(book, "a.xlsx", sheet=2).table.rows

@@ -36,14 +36,23 @@ def notes(files: Sequence[Labelled], columns: Sequence[Column], rows: Divided) -
             lines = text.lines(file.lines[errors == reason].tolist())
             found.append(f"Skipped {text.count(count, 'row')} ({reason}): {lines} of {file.name}.")
     found += [*_strays(files[0], columns), *_spellings(files[0], columns)]
-    used = rows.identities[rows.splits != OPEN]
-    if (repeats := len(used) - len(np.unique(used))) and not rows.natural:
-        found.append(
-            f"Rows alike in all the columns used share a split: {text.count(repeats, 'repeat')}."
-        )
+    found += [] if rows.natural else _repeats(rows)
     if unused := int(np.sum(rows.splits == UNUSED)):
         found.append(f"--split's counts leave {text.count(unused, 'row')} unused.")
     return found
+
+
+def _repeats(rows: Divided) -> list[str]:
+    """Only an earlier split, made with other columns, can part rows that are alike."""
+    train, val, test = (rows.identities[rows.splits == number] for number in range(3))
+    if parted := int(np.isin(np.append(val, test), train).sum()):
+        return [
+            f"--split-from holds out {text.count(parted, 'row')} with a twin in train, alike in "
+            "all the columns now used. That may flatter the scores."
+        ]
+    used = rows.identities[rows.splits != OPEN]
+    repeats = text.count(count := len(used) - len(np.unique(used)), "repeat")
+    return [f"Rows alike in all the columns used share a split: {repeats}."] if count else []
 
 
 def _slips(file: Labelled) -> list[str]:

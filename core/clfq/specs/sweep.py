@@ -95,7 +95,9 @@ class SweepSpec(TrainSpec):
             if name not in TRIED:
                 fit = [n for n in TRIED if n not in foreign(noun)]
                 hint = f" Did you mean {close}?" if (close := meant(name, fit)) else ""
-                raise BadInput(f"--try {name}: this sweep can try {', '.join(fit)}.{hint}")
+                raise BadInput(
+                    f"{name} is not for --try.{hint} This sweep can try {', '.join(fit)}."
+                )
             if name in self.model_fields_set and self.given([name]) and not self.recipe:
                 raise BadInput(f"Give either {flag(name)} or --try {name}=...")
             if re.fullmatch(r"[0-9.]+-[0-9.]+", written := self.ends(name)[0]):

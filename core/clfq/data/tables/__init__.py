@@ -34,16 +34,20 @@ def is_table(name: str) -> bool:
     return bool(_TABLE.search(name))
 
 
+def closest(wanted: str, names: Sequence[str]) -> str:
+    """A sentence to add, if one of the names is nearly the one wanted."""
+    forms = {bare(name): name for name in names}
+    close = difflib.get_close_matches(bare(wanted), forms, n=1, cutoff=0.75)
+    return f" The closest is {forms[close[0]]}." if close else ""
+
+
 def pick(option: str, wanted: str, names: Sequence[str], absent: str) -> str:
     """What an option asks for by name, or by its position from 1."""
     if found := find(wanted, names):
         return found
     if wanted.isdecimal() and len(wanted) < 9 and 1 <= int(wanted) <= len(names):
         return names[int(wanted) - 1]
-    forms = {bare(name): name for name in names}
-    close = difflib.get_close_matches(bare(wanted), forms, n=1, cutoff=0.75)
-    hint = f" The closest is {forms[close[0]]}." if close else ""
     shown = ", ".join(names)
     if len(names) > 30:  # a label is often the last column
         shown = f"{text.some(names[:-3], 20)}, and last {text.some(names[-3:])}"
-    raise BadInput(f"{option} {wanted}: {absent}.{hint} It has: {shown}.")
+    raise BadInput(f"{option} {wanted}: {absent}.{closest(wanted, names)} It has: {shown}.")

@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import shlex
 import zipfile
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -21,7 +22,7 @@ import pyarrow.csv
 from numpy.typing import ArrayLike
 
 from clfq import text
-from clfq.data.tables import CELLS_AT_ONCE, FAULT, LINE, Row, UnreadableTable, pick
+from clfq.data.tables import CELLS_AT_ONCE, FAULT, LINE, Row, UnreadableTable, closest, pick
 from clfq.errors import BadInput
 from clfq.ml.tables.cells import plainly_typed, strings
 from clfq.ml.tables.spelling import bare
@@ -261,17 +262,21 @@ class Workbook(Grid):
         filled = [title for title, sheet in sheets.items() if sheet.height > 1 and sheet.width > 1]
         why = ""
         if len(filled) > 1 and needed:
-            tops = {t: chain.from_iterable(sheets[t].to_python(nrows=30)) for t in filled}
-            has = {t: needed.intersection(map(bare, map(str, cells))) for t, cells in tops.items()}
+            tops = {t: list(map(str, chain(*sheets[t].to_python(nrows=30)))) for t in filled}
+            has = {t: needed.intersection(map(bare, cells)) for t, cells in tops.items()}
             if len(needed) == 1 and not min(needed).isdecimal():
                 why = " More than one has the column that is needed."
                 if not any(has.values()):
-                    why = f" None has a column {min(needed)}, so check its spelling."
+                    hint = closest(min(needed), list(chain(*tops.values())))
+                    raise BadInput(
+                        f"No sheet of {name} has a column {min(needed)} near its top.{hint} "
+                        f"To see one's columns, choose it with --sheet: {_titles(filled)}."
+                    )
             filled = [title for title in filled if 2 * len(has[title]) >= len(needed)] or filled
         if len(filled) > 1:
             raise BadInput(
                 f"{name} has several sheets of data.{why} Choose one, as FILE#SHEET or with "
-                f"--sheet: {text.some(filled, 12)}."
+                f"--sheet: {_titles(filled)}."
             )
         title = max(filled or titles, key=lambda title: sheets[title].height)
         rows = enumerate(sheets[title].to_python(skip_empty_area=False), 1)
@@ -287,6 +292,10 @@ class Workbook(Grid):
     def blocks(self, start: int, names: Sequence[str]) -> Iterator[pa.Table]:
         rows, step = [row for row in self._rows if row.line >= start], CELLS_AT_ONCE // len(names)
         return (_from_rows(rows[at : at + step], names) for at in range(0, len(rows), step))
+
+
+def _titles(sheets: Sequence[str]) -> str:
+    return text.some(list(map(shlex.quote, sheets)), 12)
 
 
 def _has_unworked_formulas(workbook: io.BytesIO) -> bool:
