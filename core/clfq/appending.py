@@ -3,9 +3,10 @@
 import csv
 import json
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -29,37 +30,53 @@ class Earlier:
             raise BadInput("--append adds to a .csv, .parquet or .jsonl file, and no other.")
         self._columns: list[str] = []
         self._paths: set[str] = set()
+        self._most_unsure, self._least_sure = 0.0, 1.0  # its --min-confidence lay between these
         if path.exists() and path.stat().st_size:
             try:
-                self._paths = set(self._read())
+                for row in self._rows():
+                    self._note(row)
             except ValueError, LookupError, TypeError, csv.Error, pa.ArrowException:
                 raise BadInput(
                     f"--append: {path} does not hold predictions of images. Choose another name."
                 ) from None
 
-    def _read(self) -> Iterator[str]:
+    def _rows(self) -> Iterator[Mapping[str, Any]]:
         if self._suffix == ".parquet":
             import pyarrow.parquet as pq
 
             self._columns = pq.read_schema(self._path).names
-            yield from pq.read_table(self._path, columns=["path"])["path"].to_pylist()
+            wanted = {"path", *{"confidence", "unsure"}.intersection(self._columns)}
+            yield from pq.read_table(self._path, columns=list(wanted)).to_pylist()
             return
         with self._path.open(encoding="utf-8-sig", newline="") as file:
             if self._suffix == ".csv":
-                rows = csv.reader(file)
-                self._columns = next(rows)
-                place = self._columns.index("path")
-                yield from (row[place] for row in rows if row)
+                rows = csv.DictReader(file)
+                self._columns = list(rows.fieldnames or ())
+                yield from rows
                 return
             for row in map(json.loads, filter(str.strip, file)):
                 self._columns = list(row)
-                yield row["path"]
+                yield row
+
+    def _note(self, row: Mapping[str, Any]) -> None:
+        self._paths.add(row["path"])
+        if "unsure" in row and row["confidence"]:
+            if str(row["unsure"]).lower() == "true":
+                self._most_unsure = max(self._most_unsure, float(row["confidence"]))
+            else:
+                self._least_sure = min(self._least_sure, float(row["confidence"]))
 
     def lacks(self, paths: list[str]) -> list[bool]:
         written = as_cells(strings(paths)).to_pylist() if self._suffix == ".csv" else paths
         return [path not in self._paths for path in written]
 
     def check(self, classes: list[str], spec: PredictSpec) -> None:
+        low, high, given = self._most_unsure, self._least_sure, spec.min_confidence
+        if "unsure" in self._columns and (given is None or not low - 1e-6 <= given <= high + 1e-6):
+            raise BadInput(
+                f"--append: {self._path} was written with a --min-confidence between {low:g} and "
+                f"{high:g}. Give the same, or write to a new file."
+            )
         nothing = np.zeros((0, len(classes)), np.float32)
         found = answers.columns(
             classes, answers.Calibration(), nothing, [], spec.top_k, spec.min_confidence

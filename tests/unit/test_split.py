@@ -159,6 +159,8 @@ def test_five_images_and_a_class_of_one():
 
 def test_a_class_of_a_few_images_among_many_is_warned_of():
     assert "c2 (3 images)" in Findings(dataset([30, 20, 3]), []).warnings()[0]
+    stray = [s._replace(label=s.label.replace("c2", "To sort")) for s in dataset([30, 20, 15])]
+    assert "--ignore 'To sort'" in Findings(stray, []).warnings()[0]
     assert not Findings(dataset([6, 4, 3]), []).warnings()
 
 

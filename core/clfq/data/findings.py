@@ -1,5 +1,6 @@
 """What in a dataset needs its owner's attention, for the terminal and for the report."""
 
+import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -10,6 +11,10 @@ from clfq.data.manifest import Sample
 Group = list[Sample]
 
 _REASONS_NAMED = 4
+_NO_CLASS = re.compile(
+    r"(?i)_?(un(sorted|labell?ed|classified|categori[sz]ed)|to.?(do|sort|label|check)|inbox"
+    r"|(new|untitled) folder.*)"
+)
 
 
 def _grouped(samples: Sequence[Sample], key: Callable[[Sample], str | None]) -> dict[str, Group]:
@@ -47,12 +52,19 @@ class Findings:
 
     def warnings(self) -> list[str]:
         sizes = Counter(str(sample.label) for sample in self._samples if not sample.error)
-        named = ", ".join(f"{name} ({text.count(sizes[name], 'image')})" for name in slips(sizes))
-        if not named:
-            return []
-        ignore = f"--ignore {shlex.quote(slips(sizes)[0])}"
-        advice = f"Correct any mistyped label. Leave out a folder that is no class with {ignore}."
-        return [f"Very rare, but trained on as a class: {named}. {advice}"]
+        unlabelled = list(filter(_NO_CLASS.fullmatch, sizes)) if len(sizes) > 2 else []
+        found = [
+            f"{name} is trained on as a class. If it holds images that have no label yet, leave it "
+            f"out with --ignore {shlex.quote(name)}."
+            for name in unlabelled
+        ]
+        if rare := [name for name in slips(sizes) if name not in unlabelled]:
+            named = ", ".join(f"{name} ({text.count(sizes[name], 'image')})" for name in rare)
+            found.append(
+                f"Very rare, but trained on as a class: {named}. Correct any mistyped label. "
+                f"Leave out a folder that is no class with --ignore {shlex.quote(rare[0])}."
+            )
+        return found
 
     def skips(self) -> list[str]:
         reasons = list(self.skipped.items())

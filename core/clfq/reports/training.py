@@ -83,18 +83,15 @@ def learnt_nothing(scores: Scores, classes: Sequence[str]) -> str | None:
     )
 
 
-def overfitting(
-    curves: Sequence[Mapping[str, float]], best_epoch: int, untried: Sequence[str]
-) -> str | None:
+def overfitting(curves: Sequence[Mapping[str, float]], untried: Sequence[str]) -> str | None:
     last = curves[-1]
     if "val/accuracy" not in last or last["train/accuracy"] - last["val/accuracy"] < 0.15:
         return None
-    kept = f"Epoch {best_epoch} was kept. " if best_epoch < len(curves) else ""
     others = "".join(f", or {remedy}" for remedy in untried)
     return (
-        f"It overfits: by the last epoch it is right on {last['train/accuracy']:.0%} of the images "
-        f"that it trains on, but {last['val/accuracy']:.0%} of the validation images. {kept}"
-        f"More images may help{others}."
+        f"By the last epoch it is right on {last['train/accuracy']:.0%} of the images that it "
+        f"trains on, but only {last['val/accuracy']:.0%} of the validation images. More images or "
+        f"cleaner labels may help{others}."
     )
 
 

@@ -80,6 +80,17 @@ class SweepSpec(TrainSpec):
         tried = self.tries[name]
         return [f"{end:.12g}" for end in values.span(tried)] if isinstance(tried, str) else tried
 
+    def at_edges(self, options: Mapping[str, Any]) -> list[str]:
+        """The ranges in whose outer tenth these options lie."""
+        found = []
+        for name, tried in self.tries.items():
+            if isinstance(tried, str) and name in options:
+                low, high = values.span(tried)
+                scale = math.log if low > 0 else float
+                place = (scale(options[name]) - scale(low)) / (scale(high) - scale(low))
+                found += [name] * (place > 0.9 or (place < 0.1 and low > 0))
+        return found
+
     def check(self, noun: str) -> None:
         """A trial may fail for its mix of options, but each value must work in some mix."""
         if not self.tries:

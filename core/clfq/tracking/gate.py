@@ -32,7 +32,8 @@ try {
 </script>"""
 _REFUSAL = (
     "This MLflow server belongs to a clfq cluster.\n\n"
-    "In a browser: run `clfq ui` and open the link that it prints.\n"
+    "To sign this browser in, run `clfq ui` and open the link that it prints.\n"
+    "From then on, this link and clfq's others open at once.\n\n"
     'In a program: run `eval "$(clfq env)"` first.\n'
 )
 

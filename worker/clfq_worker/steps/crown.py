@@ -3,6 +3,7 @@
 from clfq import text
 from clfq.jobs.record import FINAL, Outcome
 from clfq.leaderboard import ranked
+from clfq.specs import SweepSpec
 from clfq_worker.context import Context
 from clfq_worker.steps import fit, train
 
@@ -27,6 +28,9 @@ def run(context: Context) -> Outcome:
         few = text.count(ranked_on, f"validation {sweep.noun}")
         lucky = f"Only {few} ranked the trials, so the winner may be lucky."
         result["warnings"] = [*result["warnings"], lucky]
+    for name in SweepSpec(**sweep.spec).at_edges(options) if trials[1:] else ():
+        edge = f"The winner's {name} is near an end of its range. A wider one may do better."
+        result["warnings"] = [*result["warnings"], edge]
     # The step now runs as the winner, but outside a sweep, so it scores on test too.
     context.job = winner.model_copy(
         update={"sweep": None, "checkpoint": winner.files[FINAL], "spec": spec, "result": result}

@@ -134,6 +134,6 @@ def _notes(fitting: Fitting, trainer: Trainer, spec: dict[str, Any]) -> list[str
         "a pretrained --model": not fitting.features,
     }
     remedies = [remedy for remedy, open_to_try in untried.items() if open_to_try]
-    if at.best_epoch and (note := overfitting(at.curves, at.best_epoch, remedies)):
+    if at.best_epoch and (note := overfitting(at.curves, remedies)):
         notes.append(note)
     return notes
