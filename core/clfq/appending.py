@@ -18,7 +18,7 @@ from clfq.ml import answers
 from clfq.ml.tables.cells import strings
 from clfq.specs import PredictSpec
 
-_CAUSES = {"unsure": "--min-confidence", "prediction": "--top-k", "p": "model"}  # of a column
+_CAUSES = {"unsure": "--min-confidence", "prediction": "--top-k", "p": "classes"}  # of a column
 
 
 class Earlier:
@@ -92,7 +92,7 @@ class Earlier:
             raise BadInput(f"--append: {self._path} has its columns in another order than clfq's.")
         has, gives = ("has", "not give") if odd[0] in self._columns else ("lacks", "give")
         cause = _CAUSES.get(odd[0].partition("_")[0])
-        remedy = f"Use the same {cause} as before, or write" if cause else "Write"
+        remedy = f"Keep the same {cause} as before, or write" if cause else "Write"
         raise BadInput(
             f"--append: {self._path} {has} the column {odd[0]}, which this job would {gives}. "
             f"{remedy} to a new file."

@@ -85,15 +85,20 @@ class _Service:
             if "urlencoded" in kind and not {0, 10} & set(body[:4096]):  # what curl's -d removes
                 raise BadInput("curl's -d drops bytes from an image. Write -F image=@photo.jpg")
             return [body]
-        with suppress(ValueError, TypeError, KeyError):
-            inputs = _unwrapped(from_json(body))
-            if all(isinstance(one, dict if self._columns else str) for one in inputs):
-                return inputs
-        raise BadInput(
+        advice = (
             "Send JSON: an object with a key for each column, or a list of such objects."
             if self._columns
             else 'Send an image as the body, or as a form\'s file, or {"inputs": ["BASE64", ...]}.'
         )
+        try:
+            sent = from_json(body)
+        except ValueError as error:
+            raise BadInput(f"The body is not JSON ({error}). {advice}") from None
+        with suppress(ValueError, TypeError, KeyError):
+            inputs = _unwrapped(sent)
+            if all(isinstance(one, dict if self._columns else str) for one in inputs):
+                return inputs
+        raise BadInput(advice)
 
     def _predict(self, inputs: list[Any]) -> Any:
         with self._turn:  # one request already uses every core

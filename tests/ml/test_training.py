@@ -77,6 +77,19 @@ def test_a_step_is_not_tried_again_once_its_update_has_begun(monkeypatch):
     assert calls == [1]
 
 
+def test_a_class_with_one_validation_image_does_not_outvote_the_others():
+    trainer = trainer_for({"train": examples(arrows(40, 0)[0], np.arange(40) // 36)})
+    labels = torch.tensor([0] * 20 + [1])
+    right = torch.stack([1.0 - labels, 1.0 * labels], 1)
+    but_the_one, but_half_the_rest = right.clone(), right.clone()
+    but_the_one[-1], but_half_the_rest[:10] = right[0], right[-1]
+    losses = [
+        trainer._measure("val", logits, labels)["val/calibrated_loss"]
+        for logits in (but_the_one, but_half_the_rest)
+    ]
+    assert losses[0] < losses[1]
+
+
 def test_a_diverged_loss_is_refused_with_advice():
     with pytest.raises(BadInput, match="lower --lr"):
         trainer_for({"train": examples(*arrows(40, 0))}, epochs=3, lr=1e30).run()

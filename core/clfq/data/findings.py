@@ -54,8 +54,8 @@ class Findings:
         sizes = Counter(str(sample.label) for sample in self._samples if not sample.error)
         unlabelled = list(filter(_NO_CLASS.fullmatch, sizes)) if len(sizes) > 2 else []
         found = [
-            f"{name} is trained on as a class. If it holds images that have no label yet, leave it "
-            f"out with --ignore {shlex.quote(name)}."
+            f"{text.quoted(name)} is trained on as a class. If its images have no label yet, "
+            f"leave it out with --ignore {shlex.quote(name)}."
             for name in unlabelled
         ]
         if rare := [name for name in slips(sizes) if name not in unlabelled]:

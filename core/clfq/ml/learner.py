@@ -15,6 +15,8 @@ from .calibrate import best_temperature
 from .recipe import Recipe
 from .scores import Scores, judge
 
+_FEW = 5  # examples, which count as half a class: one odd image must not choose the epoch
+
 
 @dataclass
 class Position:
@@ -69,7 +71,7 @@ class Learner(ABC):
         point = {name: value for name, value in scores.summary().items() if name != "log_loss"}
         point["loss"] = functional.cross_entropy(logits, labels).item()
         # Calibrated, the loss forgives overconfidence, and is far less noisy than accuracy.
-        by_class = None if self.weights is None else 1 / torch.from_numpy(scores.support)
+        by_class = None if self.weights is None else 1 / torch.from_numpy(scores.support + _FEW)
         point["calibrated_loss"] = best_temperature(logits, labels, by_class)[1]
         return {f"{split}/{name}": value for name, value in point.items()}
 
