@@ -125,8 +125,8 @@ def leaderboard(sweep: Job, trials: Sequence[Trial], most: int) -> list[str]:
             "winner" if trial.id == (sweep.result or {}).get("best_trial") else trial.state,
             str(trial.epochs or ""),
             *(
-                f"{trial.metrics[k]:.4f}" if k in trial.metrics else ""
-                for k in ("val_log_loss", "val_accuracy")
+                format(trial.metrics[k], form) if k in trial.metrics else ""
+                for k, form in (("val_log_loss", ".4f"), ("val_accuracy", ".1%"))
             ),
             " ".join(f"{name}={value}" for name, value in trial.options.items()),
         )
@@ -177,7 +177,7 @@ def _results(job: Job, brief: bool) -> list[tuple[str, str]]:
         for name, row in _weakest_first(result)[:1]:
             if row["recall"] < 1:
                 split = _scored_on(result["metrics"])
-                recall = f"{split} recall {row['recall']:.3f} of {row['support']:,}"
+                recall = f"{split} recall {row['recall']:.1%} of {row['support']:,}"
                 facts.append(("Weakest", f"class {name}, with {recall}"))
         facts.append(("Winner", f"job {result['best_trial']}, by validation {by}: {best}"))
     else:
@@ -190,17 +190,23 @@ def _results(job: Job, brief: bool) -> list[tuple[str, str]]:
 
 def _scores(result: dict[str, Any]) -> list[tuple[str, str]]:
     metrics, facts, accuracy = result.get("metrics", {}), [], 0
-    names = {"accuracy": "accuracy", "balanced": "balanced_accuracy", "log loss": "log_loss"}
+    forms = {
+        "accuracy": "accuracy {:.1%}",
+        "balanced_accuracy": "balanced {:.1%}",
+        "log_loss": "log loss {:.4f}",
+    }
     for title, prefix in (("Val", "val_"), ("Test", "test_"), ("Scores", "")):
         if f"{prefix}accuracy" in metrics:
             accuracy = metrics[f"{prefix}accuracy"]
-            found = {k: metrics[prefix + v] for k, v in names.items() if prefix + v in metrics}
-            facts.append((title, ", ".join(f"{k} {value:.4f}" for k, value in found.items())))
+            found = (
+                f.format(metrics[prefix + k]) for k, f in forms.items() if prefix + k in metrics
+            )
+            facts.append((title, ", ".join(found)))
     sizes = {name: row["support"] for name, row in result.get("per_class", {}).items()}
     for name, size in Counter(sizes).most_common(1):
         baseline = size / sum(sizes.values())
         if baseline > 0.6 or accuracy < baseline + 0.1:  # accuracy flatters then
-            facts.append(("Baseline", f"accuracy {baseline:.4f}, by always answering {name}"))
+            facts.append(("Baseline", f"accuracy {baseline:.1%}, by always answering {name}"))
     return facts
 
 
@@ -228,7 +234,7 @@ def _by_class(result: dict[str, Any]) -> list[str]:
     rows = [
         (
             name,
-            *("-" if row[k] is None else f"{row[k]:.3f}" for k in ("recall", "precision")),
+            *("-" if row[k] is None else f"{row[k]:.1%}" for k in ("recall", "precision")),
             f"{row['support']:,}",
         )
         for name, row in scored[:_CLASSES_SHOWN]
@@ -246,8 +252,10 @@ def _next(job: Job, linked: bool, delivered: bool) -> list[str]:
     if job.collected:
         return []
     if job.state != "succeeded":
-        bad_input = job.error and job.error.cause == "bad_input"
-        return [] if bad_input else [f"clfq logs {job.id}", f"clfq retry {job.id}"]
+        # The message of these says what must come first.
+        if job.error and job.error.cause in ("bad_input", "dependency_failed"):
+            return []
+        return [f"clfq logs {job.id}", f"clfq retry {job.id}"]
     if job.kind == "preprocess":
         fetch = f"clfq fetch {job.id}  (the report, dataset.html, and manifest.csv)"
         return [fetch, f"clfq submit train job:{job.id}"]

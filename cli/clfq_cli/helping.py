@@ -5,6 +5,7 @@ import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import pairwise, product
 from typing import Any
 
@@ -12,6 +13,7 @@ import typer
 from typer.core import TyperCommand
 
 from clfq import text
+from clfq.data.tables import is_table
 from clfq.errors import BadInput
 from clfq.specs import TRIED
 from clfq.specs.base import ONE_SHEET, flag, in_plain_words, meant
@@ -49,6 +51,11 @@ def _about_extra(extra: str, given: list[str], options: set[str]) -> str:
             listed = shlex.quote(",".join([first, *extra.split()]))
             several = f"\nPut commas between names: {option} {listed}" * (option in _NAMING[:2])
             return f"{said}{several}\nPut quotes around a name with spaces: {option} {name}"
+    paths = [word for word in given if word in extra and os.path.exists(word)]  # noqa: PTH110
+    if len(paths) > 1 and not any(map(is_table, paths)):  # as a shell expands photos/*
+        with suppress(ValueError):  # only some are absolute
+            above = shlex.quote(os.path.commonpath(paths) or ".")
+            return f"{said} DATA is one file or folder. For all that is in {above}, give just that."
     if "output" in options:
         hint = "An output file goes after -o"
     elif "val_data" in options and os.path.exists(extra):  # noqa: PTH110
@@ -81,6 +88,8 @@ class _Command(TyperCommand):
                     "Give the model and then the data, as in `clfq submit predict 2 new-photos/`. "
                     "The model is a train job's number (`clfq jobs`), or NAME@ALIAS."
                 ) from None
+            if "Missing argument 'JOB" in error.format_message():
+                raise BadInput("Give a job's number. `clfq jobs` lists them.") from None
             if isinstance(error, typer.BadParameter):
                 error.message = in_plain_words(error.message)
             if (theirs := getattr(error, "option_name", "")) and hasattr(error, "possibilities"):
@@ -92,6 +101,8 @@ class _Command(TyperCommand):
         known = [option[2:].replace("-", "_") for option in flags if option.startswith("--")]
         ours = meant(theirs.lstrip("-").replace("-", "_"), known)
         hint = f"Did you mean {flag(ours)}?" if ours else f"See `{ctx.command_path} --help`."
+        if theirs in ("--workers", "--count", "-n") and self.name in ("worker", "workers"):
+            hint = _FOR_EXTRA[self.name]
         return f"There is no option {theirs}. {hint}"
 
     def _check_repeats(self, ctx: Any, args: list[str]) -> None:

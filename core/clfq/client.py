@@ -350,10 +350,12 @@ class Client:
     def serve(self, model: PathLike | JobLike, port: int = 5001, listen: str = LOOPBACK) -> None:
         """Answer HTTP requests with a model, until interrupted."""
         check_address(listen, port)
+        self._reporter.progress("Finding the model", 0, 0, "")
+        name, files = self._bundle(model)
         self._reporter.note("Loading the model, which takes a few seconds.")
         from clfq import serving
 
-        serving.serve(*self._bundle(model), listen, port, self._reporter)
+        serving.serve(name, files, listen, port, self._reporter)
 
     @reaching()
     def models(self, name: str | None = None) -> list[Version]:

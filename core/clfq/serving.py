@@ -81,7 +81,8 @@ class _Service:
                     raise BadInput("The form has no file. With curl, write -F image=@photo.jpg")
                 return [await file.read() for file in files]
         body = await request.body()
-        if not self._columns and body and not body.lstrip().startswith((b"{", b"[")):
+        like_json = body.lstrip().startswith((b"{", b"["))
+        if not self._columns and body and not like_json:
             if "urlencoded" in kind and not {0, 10} & set(body[:4096]):  # what curl's -d removes
                 raise BadInput("curl's -d drops bytes from an image. Write -F image=@photo.jpg")
             return [body]
@@ -93,7 +94,10 @@ class _Service:
         try:
             sent = from_json(body)
         except ValueError as error:
-            raise BadInput(f"The body is not JSON ({error}). {advice}") from None
+            if like_json:
+                raise BadInput(f"The JSON is faulty: {error}. {advice}") from None
+            batch = " For a whole CSV or workbook, use `clfq submit predict`." * bool(self._columns)
+            raise BadInput(advice + batch) from None
         with suppress(ValueError, TypeError, KeyError):
             inputs = _unwrapped(sent)
             if all(isinstance(one, dict if self._columns else str) for one in inputs):

@@ -334,6 +334,10 @@ def test_an_extra_word_is_named_with_what_it_was_likely_for(local, table, tmp_pa
     unquoted = local.run("submit", "train", "a.csv", "--ignore", "Defect", "type", expect=2)
     assert "'Defect type'" in unquoted.stderr
     assert "in quotes" in local.run("submit", "train", tmp_path / "my", "file.csv", expect=2).stderr
+    for name in "abc":
+        (tmp_path / "photos" / name).mkdir(parents=True)
+    globbed = local.run("submit", "train", *(tmp_path / "photos").iterdir(), expect=2)
+    assert "photos, give just that" in globbed.stderr
 
 
 @pytest.mark.parametrize(("option", "hint"), [("--sheet", "paste"), ("--model", "--try model=A,B")])

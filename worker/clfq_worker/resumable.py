@@ -104,7 +104,7 @@ class Resumable[L: Learner]:
         details = [f"batch {at.step - len(at.curves) * steps}/{steps}"] if steps >= 100 else []
         if at.curves:
             split = "val" if "val/accuracy" in at.curves[-1] else "train"
-            details.append(f"{split} accuracy {at.curves[-1][f'{split}/accuracy']:.3f}")
+            details.append(f"{split} accuracy {at.curves[-1][f'{split}/accuracy']:.1%}")
         total = self.learner.recipe.epochs
         return Progress(done=len(at.curves), total=total, unit="epoch", detail=", ".join(details))
 

@@ -9,7 +9,7 @@ from functools import cache
 from clfq import text
 from clfq.data.manifest import Sample
 from clfq.errors import BadInput
-from clfq.ml.tables.spelling import yes_and_no
+from clfq.ml.tables.spelling import bare, yes_and_no
 from clfq.values import FIRST_WORD
 
 MAX_CLASSES = 10_000
@@ -169,9 +169,12 @@ def check_overlap(
         )
     if not any(map(class_finder(classes), labels)):
         theirs, ours = (text.some([f'"{n}"' for n in names], 8) for names in (labels, classes))
+        advice = "If they mean the same, spell them alike."
+        if {*map(bare, labels)} <= {*map(bare, classes)} - {""}:
+            advice = "They differ in their punctuation or spaces: make those alike in the data."
         raise BadInput(
             f"The labels of {name} match no class: they are {theirs}, and the classes are {ours}. "
-            "Check that this data is for this model and, if so, spell them alike."
+            + advice
         )
 
 

@@ -194,7 +194,7 @@ function admit(job)
     if state == 'failed' or state == 'cancelled' then
       local ending = state == 'failed' and 'failed' or 'was cancelled'
       return finish(job, 'failed', 'dependency_failed', 'It needs job ' .. other .. ', which '
-        .. ending .. '. Retry that job, and then this one.')
+        .. ending .. '. To run both again: clfq retry ' .. other .. '; clfq retry ' .. job)
     end
     if state ~= 'succeeded' then pending = other end
   end
