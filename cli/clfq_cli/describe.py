@@ -170,7 +170,12 @@ def _results(job: Job, brief: bool) -> list[tuple[str, str]]:
     if options := result.get("best_options"):  # with its leaderboard, it must fit a screen
         notes = [fact for fact in facts if fact[0] == "Note"]
         if brief and len(notes) > 1:
-            notes = [("Notes", f"To read all {len(notes)}: clfq status {job.id}")]
+            notes = [
+                (
+                    "Note",
+                    f"`clfq status {job.id}` shows {len(notes)} notes on the data and the model.",
+                )
+            ]
         facts = notes + _scores(result)
         by = {"loss": "log loss"}.get(job.spec["metric"], job.spec["metric"])
         best = " ".join(f"{name}={value}" for name, value in options.items())

@@ -73,9 +73,11 @@ class Earlier:
     def check(self, classes: list[str], spec: PredictSpec) -> None:
         low, high, given = self._most_unsure, self._least_sure, spec.min_confidence
         if "unsure" in self._columns and (given is None or not low - 1e-6 <= given <= high + 1e-6):
+            rounded = (round((low + high) / 2, digits) for digits in range(1, 8))
+            likely = next((value for value in rounded if low < value <= high), high)
             raise BadInput(
-                f"--append: {self._path} was written with a --min-confidence between {low:g} and "
-                f"{high:g}. Give the same, or write to a new file."
+                f"--append: {self._path} marks its unsure rows as --min-confidence {likely:g} "
+                "would. Give that or the value that you used, or write to a new file."
             )
         nothing = np.zeros((0, len(classes)), np.float32)
         found = answers.columns(

@@ -71,6 +71,19 @@ def test_a_workbook_keeps_a_column_of_codes_as_text(code):
     assert [cell.value for cell in sheet["A"][1:]] == ["10001", code]
 
 
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["34,5", "-7,125", "8"], [34.5, -7.125, 8]),
+        (["1,234", "5,678"], ["1,234", "5,678"]),
+        (["1,2", "1,2,3"], ["1,2", "1,2,3"]),
+    ],
+)
+def test_a_workbook_reads_a_decimal_comma_only_where_it_can_be_nothing_else(cells, expected):
+    sheet = openpyxl.load_workbook(io.BytesIO(written(".xlsx", cells))).active
+    assert [cell.value for cell in sheet["A"][1:]] == expected
+
+
 def test_a_workbook_takes_parquets_times_and_gaps():
     time = datetime(2024, 1, 2, 3, 4, 5)
     batch = pa.record_batch({"time": pa.array([time], pa.timestamp("ns")), "gap": [float("nan")]})

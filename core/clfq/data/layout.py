@@ -136,10 +136,11 @@ def labelled_by_name(samples: Sequence[Sample]) -> Sample | None:
 def _first_words(paths: Collection[str]) -> str:
     """The pattern to add, if the names start with what look like classes."""
     words = [word for path in paths if (word := picked(FIRST_WORD, path))]
-    found = [word for word, _ in Counter(words).most_common() if not _NOT_A_LABEL.fullmatch(word)]
+    sizes = Counter(word for word in words if not _NOT_A_LABEL.fullmatch(word))
+    found = [f"{word} ({size:,})" for word, size in sizes.most_common()]
     if len(found) < 2 or not _repeat(words):
         return ""
-    return f"\nIf the classes are {text.some(found)}, add:\n  --label-pattern '{FIRST_WORD}'"
+    return f"\nIf the classes are {text.some(found, 8)}, add:\n  --label-pattern '{FIRST_WORD}'"
 
 
 def check_classes(classes: Collection[str], paths: Collection[str] = ()) -> None:

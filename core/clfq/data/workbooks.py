@@ -56,6 +56,13 @@ def _values(column: pa.Array) -> list[Any]:
     return list((column if kept else as_text(pa.chunked_array([column]))).to_pylist())
 
 
+def _has_decimal_commas(cells: list[Any]) -> bool:
+    """1,234 alone may be a thousand, and 1,2 beside 1,2,3 is a list."""
+    marked = [cell for cell in cells if isinstance(cell, str) and re.search("[0-9][.,]", cell)]
+    found = [re.fullmatch("-?[0-9]+,([0-9]+)", cell) for cell in marked]
+    return all(found) and any(len(match[1]) != 3 for match in filter(None, found))
+
+
 class _Sheet:
     def __init__(self, book: Any, names: list[str]) -> None:
         self._sheet, self._row = book.add_worksheet("predictions"), 0
@@ -69,6 +76,7 @@ class _Sheet:
     def add(self, columns: list[list[Any]]) -> None:
         if not self._row:  # 10001 is a code too, in a column that has 02134
             self._codes = [any(_CODE.fullmatch(str(cell)) for cell in cells) for cells in columns]
+            self._commas = list(map(_has_decimal_commas, columns))
         for row in zip(*columns, strict=True):
             self._row += 1
             check_fits("rows", self._row)
@@ -82,14 +90,15 @@ class _Sheet:
         if cell.lower() in ("true", "false"):
             self._sheet.write_boolean(self._row, place, cell.lower() == "true")
             return
-        if found := _NUMBER.fullmatch(cell):
+        number = cell.replace(",", ".") if self._commas[place] and "." not in cell else cell
+        if found := _NUMBER.fullmatch(number):
             decimals = "" if found["power"] else found["decimals"] or ""
             style = (
                 self._style(f"0{re.sub('[0-9]', '0', decimals)}")
                 if decimals.endswith("0")
                 else None
             )
-            self._sheet.write_number(self._row, place, float(cell), style)
+            self._sheet.write_number(self._row, place, float(number), style)
             return
         if found := _DATE.fullmatch(cell):
             with suppress(ValueError):
