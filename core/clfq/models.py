@@ -103,7 +103,10 @@ def uri_of(cluster: Cluster, model: str) -> str:
     if not values.is_job(model):
         return model if ":/" in model else f"models:/{model}"
     job = usable(cluster.ledger.job(values.parsed(values.job_id, model)))
-    if uri := (job.result or {}).get("model_uri"):
+    result = job.result or {}
+    if job.sweep and (crowned := cluster.ledger.job(job.sweep).result or {}).get("model_uri"):
+        result = crowned if crowned["best_trial"] == job.id else result  # with its test scores
+    if uri := result.get("model_uri"):
         return str(uri)
     model_job(cluster, model)  # which refuses a job that will never have one
     raise BadInput(f"Job {job.id} has not finished. First: clfq wait {job.id}")

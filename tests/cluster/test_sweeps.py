@@ -52,6 +52,14 @@ def test_a_sweep_its_promoted_model_and_an_evaluation_agree(local, sweep, photos
     agree(local, sweep, photos, "colours@prod", tmp_path)
 
 
+def test_a_sweep_and_its_winner_are_one_version(local, sweep):
+    versions = [
+        local.client.promote(job, "same").model
+        for job in (sweep["id"], sweep["result"]["best_trial"])
+    ]
+    assert [version.version for version in versions] == [1, 1]
+
+
 def test_a_sweeps_report_lists_its_trials(local, sweep, tmp_path):
     report = (local.client.fetch(sweep["id"], tmp_path / "model") / "report.html").read_text()
     assert f"7 trials, job {sweep['result']['best_trial']}." in report and "5e-07" in report

@@ -112,5 +112,6 @@ def test_a_trial_that_was_lost_or_stopped_never_outranks_one_that_ended():
 
 def test_a_winner_is_at_an_edge_by_ratio_and_never_at_zero():
     spec = sweep("lr=1e-4..1e-2", "weight_decay=0..0.1", "batch_size=8,16")
-    assert spec.at_edges({"lr": 5e-4, "weight_decay": 0.001, "batch_size": 8}) == []
-    assert spec.at_edges({"lr": 1.1e-4, "weight_decay": 0.099}) == ["lr", "weight_decay"]
+    assert spec.at_edges({"lr": 5e-4, "weight_decay": 0.001, "batch_size": 8}) == {}
+    edges = spec.at_edges({"lr": 1.1e-4, "weight_decay": 0.099})
+    assert edges == {"lr": "lower", "weight_decay": "higher"}

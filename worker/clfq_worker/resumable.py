@@ -105,6 +105,7 @@ class Resumable[L: Learner]:
         if at.curves:
             split = "val" if "val/accuracy" in at.curves[-1] else "train"
             details.append(f"{split} accuracy {at.curves[-1][f'{split}/accuracy']:.1%}")
+        details += ["may stop early"] * bool(self.learner.recipe.patience)
         total = self.learner.recipe.epochs
         return Progress(done=len(at.curves), total=total, unit="epoch", detail=", ".join(details))
 

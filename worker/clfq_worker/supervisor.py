@@ -11,7 +11,6 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from importlib.metadata import version
-from typing import Any
 
 from celery import signals
 from celery.exceptions import SecurityWarning
@@ -96,14 +95,12 @@ class Supervisor:
 
         for step in STEPS:
             app.task(name=task_name(step), shared=False)(work)
-        signals.worker_shutting_down.connect(lambda **_: self._stopping.set(), weak=False)
-        hangup = signal.getsignal(signal.SIGHUP)
-        signals.worker_ready.connect(lambda **_: self._take_signals(hangup), weak=False)
         # Celery would otherwise set up logging its own way.
         signals.setup_logging.connect(lambda **_: None, weak=False)
         logging.getLogger("celery").setLevel(logging.CRITICAL)
         logging.getLogger("kombu").setLevel(logging.CRITICAL)
         warnings.simplefilter("ignore", SecurityWarning)  # about root and pickle, which is refused
+        self._take_signals()
         log.info("%s has joined %s", self._name, self._cluster.address)
         worker = app.Worker(
             hostname=f"clfq@{self._name}",
@@ -115,13 +112,13 @@ class Supervisor:
             without_heartbeat=True,
             without_mingle=True,
         )
+        # Celery's handlers print its own terms, and restart it at a hangup even under nohup.
+        worker.install_platform_tweaks = lambda _: None
         worker.start()
         if not self._stopping.is_set():
             raise ClfqError(f"Celery stopped by itself, with status {worker.exitcode}.")
 
-    def _take_signals(self, hangup: Any) -> None:
-        """Celery's handlers print its own terms, and restart it at a hangup even under nohup."""
-
+    def _take_signals(self) -> None:
         def stop(*_: object) -> None:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
             self._stopping.set()
@@ -129,7 +126,6 @@ class Supervisor:
 
         signal.signal(signal.SIGINT, stop)
         signal.signal(signal.SIGTERM, stop)
-        signal.signal(signal.SIGHUP, hangup)
 
     def _work(self, unit: str) -> None:
         """Celery's task. A repeated message finds nothing to claim; a dropped one is sent again."""

@@ -51,8 +51,9 @@ def _repeats(rows: Divided) -> list[str]:
             "all the columns now used. That may flatter the scores."
         ]
     used = rows.identities[rows.splits != OPEN]
-    repeats = text.count(count := len(used) - len(np.unique(used)), "repeat")
-    return [f"Rows alike in all the columns used share a split: {repeats}."] if count else []
+    repeats = text.count(count := len(used) - len(np.unique(used)), "row")
+    said = f"Kept in one split with a twin that is alike in all the columns used: {repeats}."
+    return [said] if count else []
 
 
 def _slips(file: Labelled) -> list[str]:

@@ -80,15 +80,16 @@ class SweepSpec(TrainSpec):
         tried = self.tries[name]
         return [f"{end:.12g}" for end in values.span(tried)] if isinstance(tried, str) else tried
 
-    def at_edges(self, options: Mapping[str, Any]) -> list[str]:
-        """The ranges in whose outer tenth these options lie."""
-        found = []
+    def at_edges(self, options: Mapping[str, Any]) -> dict[str, str]:
+        """The ranges in whose outer tenth these options lie, and the way that leads out of each."""
+        found = {}
         for name, tried in self.tries.items():
             if isinstance(tried, str) and name in options:
                 low, high = values.span(tried)
                 scale = math.log if low > 0 else float
                 place = (scale(options[name]) - scale(low)) / (scale(high) - scale(low))
-                found += [name] * (place > 0.9 or (place < 0.1 and low > 0))
+                if place > 0.9 or (place < 0.1 and low > 0):
+                    found[name] = "higher" if place > 0.9 else "lower"
         return found
 
     def check(self, noun: str) -> None:

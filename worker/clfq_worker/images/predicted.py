@@ -31,10 +31,12 @@ class Predicted:
 
     def unread(self) -> list[str]:
         pairs = zip(self.listing.samples, self.errors, strict=True)
+        found = [
+            (s.path, error) for s, error in pairs if error and not error.startswith("no label")
+        ]
         return [
-            f"{sample.path} ({error})"
-            for sample, error in pairs
-            if error and not error.startswith("no label")
+            f"{path} ({'likewise' if n and error == found[n - 1][1] else error})"
+            for n, (path, error) in enumerate(found)
         ]
 
     def contents(self) -> list[str]:

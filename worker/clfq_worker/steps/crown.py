@@ -28,8 +28,8 @@ def run(context: Context) -> Outcome:
         few = text.count(ranked_on, f"validation {sweep.noun}")
         lucky = f"Only {few} ranked the trials, so the winner may be lucky."
         result["warnings"] = [*result["warnings"], lucky]
-    for name in SweepSpec(**sweep.spec).at_edges(options) if trials[1:] else ():
-        edge = f"The winner's {name} is near an end of its range. A wider one may do better."
+    for name, way in SweepSpec(**sweep.spec).at_edges(options).items() if trials[1:] else ():
+        edge = f"The winner's {name} is near an end of its range: {way} values may do better."
         result["warnings"] = [*result["warnings"], edge]
     # The step now runs as the winner, but outside a sweep, so it scores on test too.
     context.job = winner.model_copy(
