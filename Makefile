@@ -1,7 +1,9 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 READY := .venv/installed
-ML_PYTHON := $(if $(wildcard $(READY)),$(BIN)/python,python3)
+DEV := .venv/installed-dev
+PIP := $(BIN)/python -m pip install --constraint constraints.txt
+ML_PYTHON := $(if $(wildcard $(DEV)),$(BIN)/python,python3)
 
 export AWS_EC2_METADATA_DISABLED := true
 export MLFLOW_DISABLE_TELEMETRY := true
@@ -12,20 +14,25 @@ run: $(READY)
 	$(BIN)/clfq submit train --model cnn
 	@echo 'To have clfq on your PATH: source $(BIN)/activate'
 
-install: $(READY)
+install: $(DEV)
 
 $(READY): pyproject.toml constraints.txt .python-version
 	@$(PYTHON) --version || { echo 'Install $(PYTHON), or name it: make PYTHON=/path/to/it'; exit 1; }
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev]'
-	touch $@
+	@echo 'Installing into .venv. That takes some minutes, mostly for PyTorch.'
+	@$(PYTHON) -m venv .venv
+	@$(PIP) --editable .
+	@touch $@
+
+$(DEV): $(READY)
+	$(PIP) --editable '.[dev]'
+	@touch $@
 
 # The cluster's tests often wait, and the others use that time.
-test: $(READY)
+test: $(DEV)
 	OMP_WAIT_POLICY=passive nice $(BIN)/pytest -q --ignore tests/cluster & \
 	$(BIN)/pytest -q tests/cluster; status=$$?; wait $$! && exit $$status
 
-test-faults: $(READY)
+test-faults: $(DEV)
 	$(BIN)/pytest -m slow
 
 # This and bench-gpu need only timm, Pillow and pytest: make test-gpu ML_PYTHON=/path/to/python
@@ -39,7 +46,7 @@ bench: $(READY)
 bench-gpu:
 	PYTHONPATH=core $(ML_PYTHON) benchmarks/gpu.py $(ARGS)
 
-lint: $(READY)
+lint: $(DEV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -210,7 +210,7 @@ def _scores(result: dict[str, Any]) -> list[tuple[str, str]]:
     sizes = {name: row["support"] for name, row in result.get("per_class", {}).items()}
     for name, size in Counter(sizes).most_common(1):
         baseline = size / sum(sizes.values())
-        if baseline > 0.6 or accuracy < baseline + 0.1:  # accuracy flatters then
+        if baseline < 1 and (baseline > 0.6 or accuracy < baseline + 0.1):  # accuracy flatters then
             facts.append(("Baseline", f"accuracy {baseline:.1%}, by always answering {name}"))
     return facts
 

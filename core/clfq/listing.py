@@ -129,6 +129,9 @@ class Images:
         )
         if not any(s.error is None for s in layout.matched(found, classes or [])):
             found = self._training(spec, data)
+        own = layout.class_finder(classes or [])(Path(spec.data).absolute().name)
+        if own and not data.labels and not any(sample.label for sample in found):
+            found = [Sample(path, own) for path in data.images]  # the folder of one class
         if classes:
             layout.check_overlap(spec.data, sorted({s.label for s in found if s.label}), classes)
         return found

@@ -93,13 +93,14 @@ def test_a_frozen_worker_that_wakes_is_refused(farm, colours):
 
 @pytest.mark.parametrize("seconds", [0.5, pytest.param(3 * LEASE, marks=slow)])
 def test_every_job_finishes_once_after_redis_is_killed(farm, colours, seconds):
-    farm.workers(1)
+    (worker,) = farm.workers(1)
     jobs = [training(farm, colours), farm.client.train(colours, epochs=1)]
     waiting = farm.user.start("wait", *(job.id for job in jobs))
     until(lambda: waiting.stderr.readline())
     with farm.head.without("redis"):
         time.sleep(seconds)
     assert waiting.wait(200) == 0, waiting.communicate()
+    assert "Warning" not in (worker.machine.home / "worker.log").read_text()
     for job in jobs:
         assert_tracked_once(farm, job := succeeded(farm, job))
         assert job.attempts == 1

@@ -220,7 +220,7 @@ def test_a_kept_split_that_parts_rows_now_alike_says_so(local, tmp_path):
     options = {"label": HEADER[-1], "ignore": "z", "split_from": first.id}
     second = finished(local, local.client.preprocess(path, **options))
     notes = " ".join(second.result["notes"])
-    assert "with a twin in train" in notes and "Kept in one split" not in notes
+    assert "with a twin in train" in notes and "in one split" not in notes
 
 
 def test_iris(local):

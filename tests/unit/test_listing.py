@@ -13,7 +13,7 @@ import pytest
 from clfq import BadInput, Reporter
 from clfq.listing import Images
 from clfq.settings import Settings
-from clfq.specs import PredictSpec, PreprocessSpec
+from clfq.specs import EvaluateSpec, PredictSpec, PreprocessSpec
 from clfq.store import archives
 from clfq.submission import prepare
 
@@ -443,3 +443,10 @@ def test_predict_takes_a_list_of_files_in_its_own_order(folder):
         ("9.jpg", True),
         ("1.jpg", False),
     ]
+
+
+def test_the_folder_of_one_class_can_be_evaluated(tmp_path):
+    folder = Folder(tmp_path).make("Roses/a_81.jpg Roses/x7q.jpg")
+    spec = EvaluateSpec.parse(model="1", data=str(folder.root / "Roses"))
+    (part,) = Images(spec, folder.settings, Reporter(), ["daisy", "roses"]).parts
+    assert [sample.label for sample in part.samples] == ["roses", "roses"]

@@ -123,6 +123,7 @@ def conclude(
     context.log(f"the model that is kept: {trained.title}")
     settled = {name: value for name, value in trained.options.items() if value is not None}
     params = {**trained.params, **settled, **_versions(), "trained_on": context.device.type}
+    params["chosen_model"] = trained.title
     if trained.curves_of:
         params["curves_of"] = result["curves_of"] = trained.curves_of
     params["weights_digest"] = files.get(BUNDLE_WEIGHTS) or files[BUNDLE_TREES]

@@ -97,9 +97,10 @@ class Supervisor:
             app.task(name=task_name(step), shared=False)(work)
         # Celery would otherwise set up logging its own way.
         signals.setup_logging.connect(lambda **_: None, weak=False)
-        logging.getLogger("celery").setLevel(logging.CRITICAL)
-        logging.getLogger("kombu").setLevel(logging.CRITICAL)
         warnings.simplefilter("ignore", SecurityWarning)  # about root and pickle, which is refused
+        # It turns its deprecation warnings on, even for a setting that we make, and logs them.
+        for name in ("celery", "kombu", "py.warnings"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)
         self._take_signals()
         log.info("%s has joined %s", self._name, self._cluster.address)
         worker = app.Worker(
@@ -208,7 +209,8 @@ class Supervisor:
                 connected = True
             except RedisError as error:
                 if connected:
-                    log.warning("Waiting for Redis at %s: %s", self._cluster.address, error)
+                    why = str(error).rpartition(f"{self._cluster.address}. ")[2]
+                    log.warning("Waiting for Redis at %s: %s", self._cluster.address, why)
                 connected = False
             except Exception:
                 log.exception("A round of upkeep failed")

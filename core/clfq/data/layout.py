@@ -264,7 +264,9 @@ def _repeat(labels: Collection[str]) -> bool:
 
 def check_pattern(pattern: str, samples: Sequence[Sample], training: bool) -> None:
     if not (labels := [sample.label for sample in samples if sample.label]):
-        raise BadInput(f"--label-pattern {pattern} matches no path, such as {samples[0].path}.")
+        raise BadInput(
+            f"--label-pattern {pattern} matches no path within DATA, such as {samples[0].path}."
+        )
     if training and not _repeat(labels):
         raise BadInput(
             f"--label-pattern {pattern} gives most images a class of their own: "

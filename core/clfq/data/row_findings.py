@@ -51,8 +51,8 @@ def _repeats(rows: Divided) -> list[str]:
             "all the columns now used. That may flatter the scores."
         ]
     used = rows.identities[rows.splits != OPEN]
-    repeats = text.count(count := len(used) - len(np.unique(used)), "row")
-    said = f"Kept in one split with a twin that is alike in all the columns used: {repeats}."
+    repeats = text.count(count := len(used) - len(np.unique(used)), "repeated row")
+    said = f"The columns used have {repeats}. Copies stay in one split."
     return [said] if count else []
 
 

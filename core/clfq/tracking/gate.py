@@ -24,8 +24,8 @@ _SIGNED_IN = r"""<!doctype html><script>
 try {
   localStorage["mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"] = "true"
   const id = location.hash.match(/experiments\/(\d+)/)[1]
-  const selectedColumns = ["attributes.`Dataset`", "params.`model`", "metrics.`val_accuracy`",
-                           "metrics.`test_accuracy`"]
+  const selectedColumns = ["attributes.`Dataset`", "params.`chosen_model`", "metrics.`accuracy`",
+                           "metrics.`test_accuracy`", "metrics.`val_accuracy`"]
   localStorage[`MLflowLocalStorage-1.1-ExperimentPage-["${id}"]-ReactComponentState`] ??=
     JSON.stringify({selectedColumns})
 } finally { location.replace("./" + location.hash) }

@@ -41,7 +41,8 @@ def run(context: Context) -> Outcome:
     if failed := [trial for trial in trials if trial.state == "failed"]:
         count = text.count(len(failed), "trial")
         result["notes"].append(f"{count} failed. Job {failed[0].id}: {failed[0].error}")
-    params = {"best_trial": winner.id} | {f"best_{name}": value for name, value in options.items()}
+    params = {"best_trial": winner.id, "chosen_model": result["model"]}
+    params |= {f"best_{name}": value for name, value in options.items()}
     files = {
         name: digest for name, digest in (winner.files | outcome.files).items() if name != FINAL
     }

@@ -66,9 +66,10 @@ def match(columns: Sequence[Mapping[str, Any]], names: Sequence[str]) -> dict[st
     if absent := [c["name"] for c in columns if c["kind"] in FEATURES and not found[c["name"]]]:
         noun = "columns" if len(absent) > 1 else "column"
         said = f"The model needs the {noun} {some(absent, 12)}, which the data lacks."
-        if names and 2 * len(absent) > sum(c["kind"] in FEATURES for c in columns):
+        spare = [name for name in names if name not in found.values()]
+        if spare and 2 * len(absent) > sum(c["kind"] in FEATURES for c in columns):
             said += f" Is this the right table for this model? It has {some(names, 20)}."
-        elif spare := [name for name in names if name not in found.values()]:
+        elif spare:
             said += f" If one of these is the same, rename it: {some(spare, 20)}."
         if len(names) in (len(ours), len(unlabelled)) and not any(found.values()):
             said += " If the first row is data, add --no-header."
