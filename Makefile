@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/installed
 DEV := .venv/installed-dev
 PIP := $(BIN)/python -m pip install --constraint constraints.txt
-ML_PYTHON := $(if $(wildcard $(DEV)),$(BIN)/python,python3)
+ML_PYTHON := $(if $(wildcard $(READY)),$(BIN)/python,python3)
 
 export AWS_EC2_METADATA_DISABLED := true
 export MLFLOW_DISABLE_TELEMETRY := true
@@ -36,7 +36,7 @@ test-faults: $(DEV)
 	$(BIN)/pytest -m slow
 
 # This and bench-gpu need only timm, Pillow and pytest: make test-gpu ML_PYTHON=/path/to/python
-test-gpu:
+test-gpu: $(if $(filter $(BIN)/python,$(ML_PYTHON)),$(DEV))
 	PYTHONPATH=core $(ML_PYTHON) -m pytest -m gpu --noconftest tests/ml/test_gpu.py
 
 # make bench DATA=folder ARGS='predict --repeats 1'

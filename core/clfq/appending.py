@@ -72,7 +72,8 @@ class Earlier:
 
     def check(self, classes: list[str], spec: PredictSpec) -> None:
         low, high, given = self._most_unsure, self._least_sure, spec.min_confidence
-        if "unsure" in self._columns and (given is None or not low - 1e-6 <= given <= high + 1e-6):
+        fits = given is not None and low - 1e-6 <= given <= high + 1e-6
+        if "unsure" in self._columns and low <= high and not fits:  # else marks have been edited
             rounded = (round((low + high) / 2, digits) for digits in range(1, 8))
             likely = next((value for value in rounded if low < value <= high), high)
             raise BadInput(

@@ -121,7 +121,7 @@ def _unwrapped(sent: Any) -> list[Any]:
 
 def _typical(column: Column) -> str | float | None:
     if column.kind == "number":
-        unit, middle = column.unit, column.middle
+        unit, middle = column.unit, min(max(column.middle, column.low), column.high)
         written = f"{100 * middle if unit == '%' else middle:.7g}"
         return written + unit if unit in SCALES else json.loads(written)
     if column.kind == "date":

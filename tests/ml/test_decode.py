@@ -237,6 +237,16 @@ def test_a_jpeg_has_the_same_pixels_by_either_decoder(shape, least, subsampling,
     assert np.array_equal(formats.read(data, least, None, None).image, expected)
 
 
+@pytest.mark.parametrize("fill", [b"", b"\xff"])
+def test_a_jpeg_is_turned_by_exif_that_comes_last(fill):
+    exif = Image.Exif()
+    exif[274] = 6
+    segment = b"\xff\xe1" + (len(exif.tobytes()) + 2).to_bytes(2) + exif.tobytes()
+    data = encoded(photo(1).resize((64, 48)), "JPEG")
+    data = data.replace(b"\xff\xda", fill + segment + b"\xff\xda", 1)
+    assert formats.read(data, None, None, None).shape == (48, 64)
+
+
 def test_a_lossless_jpeg_is_read_whole():
     image = photo(1).resize((600, 600))
     lossless = imagecodecs.jpeg8_encode(np.asarray(image), lossless=True)

@@ -76,10 +76,11 @@ def test_a_workbook_keeps_a_column_of_codes_as_text(code):
     [
         (["34,5", "-7,125", "8"], [34.5, -7.125, 8]),
         (["1,234", "5,678"], ["1,234", "5,678"]),
-        (["1,2", "1,2,3"], ["1,2", "1,2,3"]),
+        (["2,1", "1,2,3"], ["2,1", "1,2,3"]),
+        (["1,2", "1,10"], ["1,2", "1,10"]),
     ],
 )
-def test_a_workbook_reads_a_decimal_comma_only_where_it_can_be_nothing_else(cells, expected):
+def test_a_workbook_reads_a_decimal_comma_but_no_thousands_or_lists(cells, expected):
     sheet = openpyxl.load_workbook(io.BytesIO(written(".xlsx", cells))).active
     assert [cell.value for cell in sheet["A"][1:]] == expected
 

@@ -57,10 +57,13 @@ def _values(column: pa.Array) -> list[Any]:
 
 
 def _has_decimal_commas(cells: list[Any]) -> bool:
-    """1,234 alone may be a thousand, and 1,2 beside 1,2,3 is a list."""
+    """1,234 alone may be a thousand, and 1,2 a list of choices, which would be in rising order."""
     marked = [cell for cell in cells if isinstance(cell, str) and re.search("[0-9][.,]", cell)]
-    found = [re.fullmatch("-?[0-9]+,([0-9]+)", cell) for cell in marked]
-    return all(found) and any(len(match[1]) != 3 for match in filter(None, found))
+    found = [re.fullmatch("-?([0-9]{1,15}),([0-9]{1,20})", cell) for cell in marked]
+    return all(found) and any(
+        len(decimals) != 3 and not 0 < int(whole) < int(decimals)
+        for whole, decimals in (match.groups() for match in filter(None, found))
+    )
 
 
 class _Sheet:

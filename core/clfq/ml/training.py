@@ -180,7 +180,7 @@ class Trainer(Learner):
                 mirrored = ((self._phase[rows] + epoch) % 2 * augment.flip).float()
                 part = augment(part, mirrored, side, strength)
             found.append(self._passes(part, mirrored, self._labels[rows], 1 / len(index)))
-        self._updating = True
+        self._updating = not (inputs.is_cuda and torch.cuda.is_current_stream_capturing())
         for optimiser in self.optimisers:
             for group in optimiser.param_groups:
                 group["lr"] = optimiser.defaults["lr"] * rate

@@ -88,7 +88,7 @@ class SweepSpec(TrainSpec):
                 low, high = values.span(tried)
                 scale = math.log if low > 0 else float
                 place = (scale(options[name]) - scale(low)) / (scale(high) - scale(low))
-                if place > 0.9 or (place < 0.1 and low > 0):
+                if place > 0.9 or (place < 0.1 and low not in (0, 1)):
                     found[name] = "higher" if place > 0.9 else "lower"
         return found
 

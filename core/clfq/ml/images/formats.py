@@ -24,8 +24,8 @@ _COPIED_PIXELS = 2**24  # a second copy of a larger image takes too much memory
 # Pillow would hand some other formats to outside programs, such as EPS to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "AVIF", "JPEG2000", "PPM")
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_SEGMENT = re.compile(rb"\xff[\xe0-\xef\xfe\xdb\xdd\xc0-\xc4]")
-_LOSSY, _LOSSLESS, _EXIF = (0xC0, 0xC1, 0xC2), 0xC3, 0xE1
+_SEGMENT = re.compile(rb"\xff[\xe0-\xef\xfe\xda\xdb\xdd\xc0-\xc4]")
+_LOSSY, _LOSSLESS, _EXIF, _SCAN = (0xC0, 0xC1, 0xC2), 0xC3, 0xE1, 0xDA
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -118,9 +118,9 @@ def read(
 
 
 def _jpeg_segments(data: bytes) -> dict[int, int]:
-    """Where each kind of segment before a JPEG's pixels begins, by its marker."""
+    """Where each kind of a JPEG's segments begins, by its marker, as far as they are ordinary."""
     at, found = 2, {}
-    while _SEGMENT.match(data, at):
+    while _SCAN not in found and _SEGMENT.match(data, at):
         found[data[at + 1]] = at
         at += 2 + int.from_bytes(data[at + 2 : at + 4])
     return found
@@ -132,7 +132,8 @@ def plain_jpeg_shape(data: bytes) -> tuple[int, int] | None:
     Pillow reads a header in Python, and so slowly that many threads would queue for it.
     """
     segments = _jpeg_segments(data) if data.startswith(b"\xff\xd8") else {}
-    if frames := [at for marker, at in segments.items() if marker in _LOSSY]:
+    frames = [at for marker, at in segments.items() if marker in _LOSSY]
+    if frames and _SCAN in segments:
         with suppress(Exception):  # Pillow will say what is wrong with it
             bits, height, width, colours = struct.unpack_from(">BHHB", data, frames[0] + 4)
             upright = _EXIF not in segments or orientation(open_image(data)) == 1
