@@ -52,8 +52,8 @@ def detail(job: Job) -> str:
         return f"waits for {job.waiting_for}"
     if job.state == "running":
         doing = activity(job.step)
-        at = job.progress if doing.unit else None
-        amount = f" {at.done:,}/{at.total:,}" if at else ""
+        at = job.progress if job.progress and job.progress.unit == doing.unit else None
+        amount = f" {at.done:,}/{text.count(at.total, at.unit)}" if at and at.total else ""
         where = "" if job.step in ("search", PUBLISH.name) else f" on {job.worker}"
         return f"{doing.in_passing}{amount}{where}"
     score = accuracy((job.result or {}).get("metrics", {}))
@@ -133,6 +133,8 @@ def leaderboard(sweep: Job, trials: Sequence[Trial], most: int) -> list[str]:
         for trial in (*best, *active)
     ]
     lines = table(("JOB", "STATE", "EPOCHS", "VAL LOSS", "VAL ACC", "OPTIONS"), rows)
+    if any(trial.state == "stopped" for trial in best):
+        lines.append("A stopped trial fell behind early, so it has no model and no final loss.")
     if more := len(trials) - len(rows):
         lines.append(f"and {more:,} more in `clfq status {sweep.id}`")
     return lines

@@ -400,7 +400,10 @@ class Client:
             for state in ("running", "queued", "waiting")
             for job in self.jobs(1000, state=state)
         ]
-        return Overview(counts=counts, workers=self.workers(), jobs=active)
+        # A worker's own account may be a heartbeat behind.
+        taken = {job.worker: job.id for job in active if job.running_units}
+        workers = [w.model_copy(update={"job": w.job or taken.get(w.name)}) for w in self.workers()]
+        return Overview(counts=counts, workers=workers, jobs=active)
 
     def env(self) -> dict[str, str]:
         """The variables that clfq and MLflow clients need. They hold the cluster's secret."""
