@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import shlex
 import tempfile
 from contextlib import suppress
 from itertools import islice
@@ -31,7 +32,7 @@ def _close(path: Path) -> str:
     with suppress(OSError, ValueError):
         beside = {entry.name.casefold(): entry for entry in islice(path.parent.iterdir(), 1000)}
         for close in difflib.get_close_matches(path.name.casefold(), beside, 1, 0.8):
-            return f" Did you mean {beside[close]}?"
+            return f" Did you mean {shlex.quote(str(beside[close]))}?"
     return ""
 
 

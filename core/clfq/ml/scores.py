@@ -47,12 +47,13 @@ class Scores:
 
     @cached_property
     def per_class(self) -> dict[str, NDArray[np.float64]]:
-        """NaN where a class has no examples, or was never predicted."""
+        """NaN where a class has no examples or predictions. Precision takes two classes."""
         right = self._count(self.labels[self.labels == self.predictions])
         predicted = self._count(self.predictions)
         with np.errstate(invalid="ignore"):
             f1 = np.where(self.support, 2 * right / (self.support + predicted), np.nan)
-            return {"precision": right / predicted, "recall": right / self.support, "f1": f1}
+            precision = np.where(np.count_nonzero(self.support) > 1, right / predicted, np.nan)
+            return {"precision": precision, "recall": right / self.support, "f1": f1}
 
     @property
     def belief(self) -> NDArray[np.float32]:
