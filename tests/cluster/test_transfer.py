@@ -37,7 +37,7 @@ def test_auto_picks_a_backbone_explains_itself_and_serves_the_same_answers(local
     summary = local.run("submit", "train", photos, "--recall", "red=1").stdout
     job = local.client.jobs(1)[0]
     assert "frozen, with a new head" in summary
-    assert re.search(r"red +1\.000 +[\d.]+ +\d", summary)
+    assert re.search(r"red +100\.0% +[\d.]+% +\d", summary)
     assert job.result["per_class"]["red"]["support"] > 0
     assert job.result["metrics"]["val_accuracy"] > 0.85
     with local.mlflow() as mlflow:
