@@ -172,12 +172,8 @@ def _results(job: Job, brief: bool) -> list[tuple[str, str]]:
     if options := result.get("best_options"):  # with its leaderboard, it must fit a screen
         notes = [fact for fact in facts if fact[0] == "Note"]
         if brief and len(notes) > 1:
-            notes = [
-                (
-                    "Note",
-                    f"`clfq status {job.id}` shows {len(notes)} notes on the data and the model.",
-                )
-            ]
+            where = f"`clfq status {job.id}` shows {len(notes)} notes on the data and the model."
+            notes = [("Note", where)]
         facts = notes + _scores(result)
         by = {"loss": "log loss"}.get(job.spec["metric"], job.spec["metric"])
         best = " ".join(f"{name}={value}" for name, value in options.items())

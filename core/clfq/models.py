@@ -104,8 +104,9 @@ def uri_of(cluster: Cluster, model: str) -> str:
         return model if ":/" in model else f"models:/{model}"
     job = usable(cluster.ledger.job(values.parsed(values.job_id, model)))
     result = job.result or {}
-    if job.sweep and (crowned := cluster.ledger.job(job.sweep).result or {}).get("model_uri"):
-        result = crowned if crowned["best_trial"] == job.id else result  # with its test scores
+    sweep = (job.sweep and cluster.ledger.job(job.sweep).result) or {}
+    if sweep.get("best_trial") == job.id and "model_uri" in sweep:
+        result = sweep  # the same model, with its test scores
     if uri := result.get("model_uri"):
         return str(uri)
     model_job(cluster, model)  # which refuses a job that will never have one
