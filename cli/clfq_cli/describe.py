@@ -11,12 +11,14 @@ from clfq.jobs.record import PUBLISH, Job
 from clfq.jobs.steps import activity
 from clfq.leaderboard import Trial
 from clfq.settings import current_user
+from clfq.specs import DATASET_KINDS
 from clfq_cli.terminal import table, wrapped
 
 if TYPE_CHECKING:
     from clfq.submission.base import DryRun
 
 _CLASSES_SHOWN = 6
+_WIDE = 0.1  # of the accuracy's 95% interval
 _HOLDING = {"number": "of numbers", "category": "of categories", "date": "of dates"}
 
 
@@ -148,11 +150,30 @@ def _situation(job: Job) -> list[tuple[str, str]]:
 
 def _results(job: Job, brief: bool) -> list[tuple[str, str]]:
     result = job.result or {}
-    words = {"errors": "unreadable", "trained_on": "left out as trained on"}
-    counts = [f"{n:,} {words.get(name, name)}" for name, n in result["counts"].items() if n]
+    if "best_options" in result:
+        facts = _of_sweep(job, brief)
+    else:
+        facts = _data(job, brief) + _notes(result) + _scores(result, job.noun)
+        facts += [("" if n else "By class", line) for n, line in enumerate(_by_class(result))]
+    if "model" in result:
+        kept = f"; kept epoch {result['best_epoch']}" if result.get("best_epoch") else ""
+        facts.append(("Model", text.model(result["model"]) + kept * ("curves_of" not in result)))
+    # These and the scores come last, to stay on the screen.
+    return facts + [("Warning", warning) for warning in result.get("warnings", [])]
+
+
+def _data(job: Job, brief: bool) -> list[tuple[str, str]]:
+    result = job.result or {}
+    words = {"errors": "unreadable"}
+    counts = [
+        f"{n:,} {words.get(name, name)}"
+        for name, n in result["counts"].items()
+        if n and name != "trained_on"  # which a note explains
+    ]
     if unsure := result.get("unsure"):
         counts.insert(1, f"{unsure:,} of them unsure")
-    facts = [("Table", result["read"])] if "read" in result else []
+    just_said = brief and job.kind in DATASET_KINDS
+    facts = [("Table", result["read"])] if "read" in result and not just_said else []
     facts.append(
         (f"{job.noun.title()}s", ", ".join(counts) or "0: the output has them all already")
     )
@@ -161,37 +182,35 @@ def _results(job: Job, brief: bool) -> list[tuple[str, str]]:
     if kinds := Counter(k for k in result.get("columns", {}).values() if k in _HOLDING):
         found = (f"{count:,} {_HOLDING[kind]}" for kind, count in kinds.most_common())
         facts.append(("Columns", ", ".join(found)))
-    facts += (
-        _answers(result)
-        if "predicted" in result
-        else [("Classes", text.some(result["classes"], 10))]
-    )
-    warnings = result.get("warnings", [])  # they and the scores come last, to stay on the screen
-    facts += [("Note", note) for note in result.get("notes", []) if note not in warnings]
-    facts += _scores(result)
-    if options := result.get("best_options"):  # with its leaderboard, it must fit a screen
-        notes = [fact for fact in facts if fact[0] == "Note"]
-        if brief and len(notes) > 1:
-            where = f"`clfq status {job.id}` shows {len(notes)} notes on the data and the model."
-            notes = [("Note", where)]
-        facts = notes + _scores(result)
-        by = {"loss": "log loss"}.get(job.spec["metric"], job.spec["metric"])
-        best = " ".join(f"{name}={value}" for name, value in options.items())
-        for name, row in _weakest_first(result)[:1]:
-            if row["recall"] < 1:
-                split = _scored_on(result["metrics"])
-                recall = f"{split} recall {row['recall']:.1%} of {row['support']:,}"
-                facts.append(("Weakest", f"class {name}, with {recall}"))
-        facts.append(("Winner", f"job {result['best_trial']}, by validation {by}: {best}"))
-    else:
-        facts += [("" if n else "By class", line) for n, line in enumerate(_by_class(result))]
-    if "model" in result:
-        kept = f"; kept epoch {result['best_epoch']}" if result.get("best_epoch") else ""
-        facts.append(("Model", text.model(result["model"]) + kept * ("curves_of" not in result)))
-    return facts + [("Warning", warning) for warning in warnings]
+    if "predicted" in result:
+        return facts + _answers(result)
+    listed_below = len(result["classes"]) == len(_weakest_first(result)) <= _CLASSES_SHOWN
+    return facts if listed_below else [*facts, ("Classes", text.some(result["classes"], 10))]
 
 
-def _scores(result: dict[str, Any]) -> list[tuple[str, str]]:
+def _notes(result: dict[str, Any]) -> list[tuple[str, str]]:
+    return [("Note", n) for n in result.get("notes", []) if n not in result.get("warnings", [])]
+
+
+def _of_sweep(job: Job, brief: bool) -> list[tuple[str, str]]:
+    """With its leaderboard, it must fit a screen."""
+    result = job.result or {}
+    facts = _notes(result)
+    if brief and len(facts) > 1:
+        where = f"`clfq status {job.id}` shows {len(facts)} notes on the data and the model."
+        facts = [("Note", where)]
+    facts += _scores(result, job.noun)
+    for name, row in _weakest_first(result)[:1]:
+        if row["recall"] < 1:
+            split = _scored_on(result["metrics"])
+            recall = f"{split} recall {row['recall']:.1%} of {row['support']:,}"
+            facts.append(("Weakest", f"class {name}, with {recall}"))
+    by = {"loss": "log loss"}.get(job.spec["metric"], job.spec["metric"])
+    best = " ".join(f"{name}={value}" for name, value in result["best_options"].items())
+    return [*facts, ("Winner", f"job {result['best_trial']}, by validation {by}: {best}")]
+
+
+def _scores(result: dict[str, Any], noun: str) -> list[tuple[str, str]]:
     metrics, facts, accuracy = result.get("metrics", {}), [], 0
     forms = {
         "accuracy": "accuracy {:.1%}",
@@ -206,6 +225,10 @@ def _scores(result: dict[str, Any]) -> list[tuple[str, str]]:
             )
             facts.append((title, ", ".join(found)))
     sizes = {name: row["support"] for name, row in result.get("per_class", {}).items()}
+    low, high = result.get("interval") or (0, 0)
+    if high - low > _WIDE:
+        scored = text.count(sum(sizes.values()), noun)
+        facts.append(("", f"from only {scored}: the true accuracy may be {low:.0%} to {high:.0%}"))
     for name, size in Counter(sizes).most_common(1):
         baseline = size / sum(sizes.values())
         if baseline < 1 and (baseline > 0.6 or accuracy < baseline + 0.1):  # accuracy flatters then

@@ -68,7 +68,7 @@ class _Display:
 
 
 def show(client: Client, job: Job, delivered: bool = False, brief: bool = False) -> None:
-    """`brief` makes a sweep fit a screen."""
+    """`brief` is for a job that was followed on a terminal: it should fit the screen."""
     if job.trials:
         say(*describe.leaderboard(job, client.trials(job), 5 if brief else sys.maxsize), "")
     refused = job.error and job.error.cause == "bad_input"

@@ -150,7 +150,7 @@ def _source(cluster: Cluster, name: str, what: str, kinds: list[str]) -> Job:
     job = cluster.ledger.job(values.parsed(values.job_id, name))
     if job.kind not in kinds:
         raise BadInput(
-            f"Job {job.id}'s kind is {job.kind}; {what} comes from a {' or '.join(kinds)} job. "
-            "See `clfq jobs`."
+            f"Job {job.id} ({job.kind} {job.source}) does not make {what}. "
+            f"Give the number of a {' or '.join(kinds)} job: `clfq jobs` lists them."
         )
     return usable(job)

@@ -66,21 +66,26 @@ class _Service:
         return PlainTextResponse(f"{self.usage}\n")
 
     async def answer(self, request: Request) -> Response:
+        kind = request.headers.get("content-type", "")
         try:
-            answers = await run_in_threadpool(self._predict, await self._inputs(request))
+            if not self._columns and kind.startswith("multipart/"):
+                answers = await self._for_files(request)
+            else:
+                inputs = self._inputs(await request.body(), kind)
+                answers = await run_in_threadpool(self._predict, inputs)
         except BadInput as refusal:
             return JSONResponse({"error": str(refusal)}, 400)
         return JSONResponse({"predictions": answers})
 
-    async def _inputs(self, request: Request) -> list[Any]:
-        kind = request.headers.get("content-type", "")
-        if not self._columns and kind.startswith("multipart/"):
-            async with request.form() as form:
-                files = [part for _, part in form.multi_items() if not isinstance(part, str)]
-                if not files:
-                    raise BadInput("The form has no file. With curl, write -F image=@photo.jpg")
-                return [await file.read() for file in files]
-        body = await request.body()
+    async def _for_files(self, request: Request) -> list[dict[str, Any]]:
+        async with request.form() as form:
+            files = [part for _, part in form.multi_items() if not isinstance(part, str)]
+            if not files:
+                raise BadInput("The form has no file. With curl, write -F image=@photo.jpg")
+            answers = await run_in_threadpool(self._predict, [await f.read() for f in files])
+        return [{"path": f.filename} | answer for f, answer in zip(files, answers, strict=True)]
+
+    def _inputs(self, body: bytes, kind: str) -> list[Any]:
         like_json = body.lstrip().startswith((b"{", b"["))
         if not self._columns and body and not like_json:
             if "urlencoded" in kind and not {0, 10} & set(body[:4096]):  # what curl's -d removes
@@ -104,7 +109,7 @@ class _Service:
                 return inputs
         raise BadInput(advice)
 
-    def _predict(self, inputs: list[Any]) -> Any:
+    def _predict(self, inputs: list[Any]) -> list[dict[str, Any]]:
         with self._turn:  # one request already uses every core
             return self._model.records(inputs) if inputs else []
 

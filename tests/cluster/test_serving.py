@@ -37,6 +37,8 @@ def test_images_are_taken_in_every_form_but_a_path(local, trained, colours, tmp_
         assert "is taken" in local.run("serve", trained.id, "-p", port, expect=2).stderr
         assert answers(port, data=red) == ["red"]
         assert answers(port, files=[("a", red), ("a", b"?"), ("b", blue)]) == ["red", None, "blue"]
+        named = post(port, files={"image": ("é.png", red)}).json()["predictions"]
+        assert named[0]["path"] == "é.png"
         as_curl = {"Content-Type": "application/x-www-form-urlencoded"}
         assert answers(port, data=red, headers=as_curl) == ["red"]
         assert "-F" in post(port, data=red.translate(None, b"\0\r\n"), headers=as_curl).text

@@ -291,8 +291,23 @@ def test_a_date_or_a_number_that_could_mean_two_things(read):
 
 
 def test_held_out_labels_that_match_no_class_are_refused(read, tmp_path):
-    (tmp_path / "test.csv").write_text(respelt("churn", lambda label: f"{label}."))
+    (tmp_path / "test.csv").write_text(respelt("churn", lambda label: f"{label}+"))
     assert "match no class" in refusal(read, CLEAN, test_data=tmp_path / "test.csv")
+
+
+@pytest.mark.parametrize(
+    ("classes", "label", "meant"),
+    [
+        (["<=50K", ">50K"], ">50K.", ">50K"),
+        (["golden_retriever", "pug"], "Golden Retriever", "golden_retriever"),
+        (["co-op", "co op"], "co_op", None),
+        (["co-op", "co op"], "co-op", "co-op"),
+        (["A", "B"], "A-", None),
+        (["1-2", "3-4"], "1 2", None),
+    ],
+)
+def test_a_label_finds_its_class_unless_another_could_be_meant(classes, label, meant):
+    assert class_finder(classes)(label) == meant
 
 
 def test_a_held_out_file_names_its_own_sheet(read, tmp_path):

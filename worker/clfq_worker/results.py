@@ -117,6 +117,7 @@ def conclude(
             for name, value in found.summary().items()
         },
         "per_class": per_class(scores, trained.classes) if scores else {},
+        "interval": scores.interval() if scores else None,
         "warnings": warnings,
         "notes": list(dict.fromkeys([*warnings, *notes, *dataset["notes"]])),
     }

@@ -99,7 +99,7 @@ def run(context: Context) -> Outcome:
     }
     result = {"model": job.spec["model"], "classes": classes, "counts": counts, "notes": notes}
     result |= {"metrics": scores.summary(), "per_class": per_class(scores, classes)}
-    result["warnings"] = [*warnings, *found.warnings]
+    result |= {"interval": scores.interval(), "warnings": [*warnings, *found.warnings]}
     result |= {"read": files.listing(context).how} if job.noun == "row" else {}
     return Outcome(
         files={n: context.store.put(d, cache=True) for n, d in report.files().items()},

@@ -74,16 +74,19 @@ def download(backbone: Backbone) -> bytes:
     """The published weights, as safetensors."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     import timm
+    from huggingface_hub import constants
     from torchvision import models
 
+    # A limit that is set to years, to mean none, overflows the poll that waits to connect.
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 86_400)
     try:
         if backbone.library == "timm":
             return _serialised(timm.create_model(backbone.model, pretrained=True).state_dict())
         published = models.get_model_weights(backbone.model).DEFAULT
         return _serialised(published.get_state_dict(progress=False, weights_only=True))
     except Exception as error:  # each hub and HTTP library has exceptions of its own
-        reason = str(error).strip().split("\n")[0][:200]
-        raise NoHub(f"The weights of {backbone.model} could not be downloaded: {reason}") from error
+        reason = str(error).strip().split("\n")[0][:200].rstrip(".")
+        raise NoHub(f"{backbone.model}'s weights could not be downloaded: {reason}.") from error
 
 
 def from_file(data: bytes) -> bytes:
