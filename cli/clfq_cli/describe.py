@@ -174,14 +174,13 @@ def _data(job: Job, brief: bool) -> list[tuple[str, str]]:
         counts.insert(1, f"{unsure:,} of them unsure")
     just_said = brief and job.kind in DATASET_KINDS
     facts = [("Table", result["read"])] if "read" in result and not just_said else []
-    facts.append(
-        (f"{job.noun.title()}s", ", ".join(counts) or "0: the output has them all already")
-    )
+    facts.append((f"{job.noun.title()}s", ", ".join(counts) or "none that are new"))
     if "resizing" in result:
         facts.append(("Resized", result["resizing"]))
     if kinds := Counter(k for k in result.get("columns", {}).values() if k in _HOLDING):
         found = (f"{count:,} {_HOLDING[kind]}" for kind, count in kinds.most_common())
-        facts.append(("Columns", ", ".join(found)))
+        label = [f"labels in {name}" for name, kind in result["columns"].items() if kind == "label"]
+        facts.append(("Columns", "; ".join([", ".join(found), *label])))
     if "predicted" in result:
         return facts + _answers(result)
     listed_below = len(result["classes"]) == len(_weakest_first(result)) <= _CLASSES_SHOWN

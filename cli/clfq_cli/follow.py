@@ -69,11 +69,13 @@ class _Display:
 
 def show(client: Client, job: Job, delivered: bool = False, brief: bool = False) -> None:
     """`brief` is for a job that was followed on a terminal: it should fit the screen."""
-    if job.trials:
-        say(*describe.leaderboard(job, client.trials(job), 5 if brief else sys.maxsize), "")
     refused = job.error and job.error.cause == "bad_input"
     linked = job.run_id and not refused and job.kind != "predict"  # which may end before its run
-    say(*describe.summary(job, client.link(job) if linked else None, delivered, brief))
+    lines = describe.summary(job, client.link(job) if linked else None, delivered, brief)
+    if job.trials:  # whatever was asked for comes last, and stays on the screen
+        board = describe.leaderboard(job, client.trials(job), 5 if brief else sys.maxsize)
+        lines = [*board, "", *lines] if brief else [*lines, "", *board]
+    say(*lines)
 
 
 def _has_output(client: Client, job: Job) -> bool:

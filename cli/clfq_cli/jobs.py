@@ -128,9 +128,10 @@ def fetch(
     path = client.fetch(job, output, force=force, format=format)
     if as_json:
         say_json({"path": path.absolute()})
+    elif pages := [path / n for n in ("report.html", "dataset.html") if (path / n).is_file()]:
+        say(*wrapped("", f"Wrote {path}. Open {' or '.join(map(str, pages))} in a browser."))
     else:
         inside = sorted(p.name for p in path.iterdir() if p.name[0] != ".") if path.is_dir() else []
-        inside.sort(key=lambda name: (name != "report.html", name.endswith(".svg")))
         say(*wrapped("", f"Wrote {path}{': ' * bool(inside)}{text.some(inside, 8)}"))
 
 

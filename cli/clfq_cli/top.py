@@ -52,7 +52,8 @@ def _screen(now: Overview, height: int) -> list[str]:
         (queue, str(serving[queue]), *(str(jobs[queue, state]) for state in states))
         for queue in sorted({*serving, *(queue for queue, _ in jobs)})
     ]
-    counts = ", ".join(f"{count:,} {state}" for state, count in now.counts.items() if count)
+    words = {"succeeded": "done"}  # as is a trial that was stopped early
+    counts = ", ".join(f"{n:,} {words.get(state, state)}" for state, n in now.counts.items() if n)
     lines = [f"Jobs and trials: {counts}" if counts else "No jobs yet", ""]
     lines += [
         *_cut(table(("QUEUE", "WORKERS", *map(str.upper, states)), queues), max(3, height // 5)),

@@ -81,8 +81,8 @@ class Images:
         said = f"Found {text.count(len(found), 'image')}"
         if lacks:
             found = list(compress(found, lacks([sample.path for sample in found])))
-            said += f", of which the output lacks {len(found):,}"
-            said += "" if found else ". To predict one again, delete its row first"
+            again = "all in the output already. To predict one again, delete its row first"
+            said += f", {len(found):,} of them new" if found else f", {again}"
         reporter.note(f"{said}.")
         self.parts = [data.part(found)] if found else []
 

@@ -43,7 +43,8 @@ def check_predictions_path(path: Path, force: bool, preview: bool, other_way: st
     from clfq.data.writers import WRITERS
 
     if path.suffix.lower() not in WRITERS:
-        raise BadInput(f"{path}: predictions go in a file ending in {', '.join(WRITERS)}.")
+        *others, last = WRITERS
+        raise BadInput(f"{path}: predictions go in a file ending in {', '.join(others)} or {last}.")
     for file in (path, preview_path(path)) if preview else (path,):
         _check_free(file, False, force, other_way)
 

@@ -160,7 +160,7 @@ class TrainingRows:
         groups = rows.group_sizes(self.labelled[0])
         self.notes += self.pool.check_groups(f"--group-by {spec.group_by}", groups)
         guessed = "" if spec.label else " That label column is a guess: --label chooses another."
-        reporter.note(f"Read {table.name}: {self._how}.{guessed}")
+        reporter.note(f"Read {table.path}: {self._how}.{guessed}")
         reporter.note(
             f"Found {text.count(len(self.classes), 'class')}: {text.some(self.classes, 10)}."
         )
@@ -309,7 +309,7 @@ class InputRows:
                 sheet = Sheet(block, spec.decimal, spec.dates)
                 features.encode(self._columns, sheet, rows.their_names(self._columns, sheet))
             self._reporter.progress("Reading", self._table.rows, 0, "row")
-        return [f"Read {self._table.name}: {self._table.how()}.", *self._table.notes()], {}
+        return [f"Read {self._table.path}: {self._table.how()}.", *self._table.notes()], {}
 
     def put(self, store: Store) -> tuple[str, list[Shard]]:
         table = self._table

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+from huggingface_hub import constants, errors
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
@@ -20,9 +21,23 @@ from clfq.ml.images.plan import for_backbone, for_layers
 from clfq.ml.scores import Scores
 from clfq.reports.training import Evidence, Report
 from clfq.specs import TrainSpec
+from support.machines import free_port
 from support.training import arrows, examples, trained
 
 CPU = torch.device("cpu")
+
+
+def test_a_hub_timeout_of_years_still_lets_a_download_connect(monkeypatch, tmp_path):
+    address = f"http://127.0.0.1:{free_port()}"
+    template = address + "/{repo_id}/resolve/{revision}/{filename}"
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 1_500_000_000)
+    monkeypatch.setattr("time.sleep", lambda seconds: None)  # between its retries
+    with pytest.raises(backbones.NoHub) as refusal:
+        backbones.download(backbones.find("resnet18"))
+    assert isinstance(refusal.value.__cause__, errors.LocalEntryNotFoundError)
 
 
 def planned(recipe, classes=2, **options):

@@ -475,6 +475,14 @@ def test_the_sheet_to_predict_is_the_one_with_the_models_columns(read):
     assert "several sheets" in refusal(model.predicting, renamed)
 
 
+def test_the_sheet_to_train_on_is_the_one_with_labels(read):
+    unlabelled = [HEADER, *([*row[:-1], ""] for row in ROWS)]
+    book = workbook(new=unlabelled, old=[["Title"], HEADER, *ROWS])
+    assert read(book, "a.xlsx", label="churn").classes == ["no", "yes"]
+    both = workbook(new=[HEADER, *ROWS[:9]], old=[HEADER, *ROWS])
+    assert "several sheets" in refusal(read, both, "a.xlsx", label="churn")
+
+
 def test_one_group_for_nearly_all_the_rows_is_refused(read):
     assert 'in one group, "oslo"' in refusal(
         read, respelt("city", lambda _: "Oslo"), group_by="city"

@@ -75,7 +75,9 @@ def _strays(file: Labelled, columns: Sequence[Column]) -> list[str]:
             which = f"in {len(rows):,} rows, such as" if rows[1:].size else "is"
             first = f"{text.quoted(cells[int(rows[0])])} on line {file.lines[rows[0]]}"
             places.append(f"{column.name} {which} {first}")
-    said = f"No number or date, so taken as missing: {text.some(places, 5, mark='; ')}."
+    said = (
+        f"Taken as missing, since a number or date was expected: {text.some(places, 5, mark='; ')}."
+    )
     return [said] if places else []
 
 

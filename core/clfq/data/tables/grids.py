@@ -30,6 +30,7 @@ from clfq.specs.base import ONE_SHEET
 
 Opener = Callable[[], BinaryIO]
 
+_TOP_ROWS = 30  # of a sheet, in which a column's title is looked for
 _HEAD_ROWS = 200
 _CHARACTERS_AT_ONCE = 4 * CELLS_AT_ONCE
 _MAX_WORKBOOK_BYTES = 2 * 10**9  # unpacked
@@ -262,7 +263,7 @@ class Workbook(Grid):
         filled = [title for title, sheet in sheets.items() if sheet.height > 1 and sheet.width > 1]
         why = ""
         if len(filled) > 1 and needed:
-            tops = {t: list(map(str, chain(*sheets[t].to_python(nrows=30)))) for t in filled}
+            tops = {t: list(map(str, chain(*sheets[t].to_python(nrows=_TOP_ROWS)))) for t in filled}
             has = {t: needed.intersection(map(bare, cells)) for t, cells in tops.items()}
             if len(needed) == 1 and not min(needed).isdecimal():
                 why = " More than one has the column that is needed."
@@ -273,6 +274,8 @@ class Workbook(Grid):
                         f"To see one's columns, choose it with --sheet: {_titles(filled)}."
                     )
             filled = [title for title in filled if 2 * len(has[title]) >= len(needed)] or filled
+            if why and len(filled) > 1:  # rows to predict often have the label's column, but empty
+                filled = [t for t in filled if _fills(sheets[t].to_python(), min(needed))] or filled
         if len(filled) > 1:
             raise BadInput(
                 f"{name} has several sheets of data.{why} Choose one, as FILE#SHEET or with "
@@ -292,6 +295,12 @@ class Workbook(Grid):
     def blocks(self, start: int, names: Sequence[str]) -> Iterator[pa.Table]:
         rows, step = [row for row in self._rows if row.line >= start], CELLS_AT_ONCE // len(names)
         return (_from_rows(rows[at : at + step], names) for at in range(0, len(rows), step))
+
+
+def _fills(rows: Sequence[Sequence[object]], title: str) -> bool:
+    """Whether anything is written under this title."""
+    columns = (list(filter(None, map(_written, cells))) for cells in zip(*rows, strict=True))
+    return any(title in map(bare, cells[:-1][:_TOP_ROWS]) for cells in columns)
 
 
 def _titles(sheets: Sequence[str]) -> str:

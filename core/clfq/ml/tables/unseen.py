@@ -97,5 +97,5 @@ def by_row(
         added[more] = said[rows[more]] + " " + added[more]
         said[rows] = added
     for row in np.flatnonzero(warned > _NAMED).tolist():
-        said[row] += f" And so on, in {count(int(warned[row]) - _NAMED, 'more column')}."
+        said[row] += f" Also unusual: {count(int(warned[row]) - _NAMED, 'more column')}."
     return said
