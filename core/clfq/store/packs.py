@@ -150,6 +150,7 @@ def _pack_part(
     unpacked = {file.content: file for file in identified.values() if file.content}
 
     scope = f"in-place:{source.root}" if in_place else "pack"
+    reporter.progress("Seeing which files are stored already", 0, 0, "")
     total, packs = len(identified), _reuse(store, scope, unpacked)
     done = total - len(unpacked)
     pool = ThreadPoolExecutor(3)
@@ -162,6 +163,7 @@ def _pack_part(
     finally:
         pool.shutdown(cancel_futures=True)
 
+    reporter.progress("Storing the list of files", 0, 0, "")
     places: dict[str, tuple[int, int]] = {}
     for digest, pack in sorted(packs.items(), key=lambda entry: entry[1].contents[0]):
         number = numbers.setdefault((digest, len(pack.contents)), len(numbers))
