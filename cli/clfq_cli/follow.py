@@ -63,7 +63,8 @@ class _Display:
         if not (at and at.unit == doing.unit):
             return False
         if at.done == at.total or not only_if_complete:
-            terminal.progress(doing.words, at.done, at.total, at.unit, at.detail)
+            label = f"{doing.words} {at.subject}".rstrip()
+            terminal.progress(label, at.done, at.total, at.unit, at.detail)
         return True
 
 

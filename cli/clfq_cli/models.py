@@ -58,7 +58,7 @@ def promote(
     as_json: Json = False,
 ) -> None:
     """Register a model under a name, and point an alias at it."""
-    done = Client().promote(model, name)
+    done = Client(reporter=terminal).promote(model, name)
     if as_json:
         return say_json(done)
     replaced = f" It replaces {_in_words(done.replaces)}." if done.replaces else ""

@@ -13,7 +13,6 @@ from select import select
 from clfq import text
 from clfq.client import Client
 from clfq.errors import Unreachable
-from clfq.jobs.record import State
 from clfq.jobs.roster import Overview, Worker
 from clfq_cli import describe
 from clfq_cli.helping import Commands
@@ -35,7 +34,7 @@ def worker_lines(workers: list[Worker]) -> list[str]:
         )
         for worker in workers
     ]
-    return table(("WORKER", "DEVICE", "LOAD", "MEMORY", "JOB", "QUEUES"), rows)
+    return table(("WORKER", "DEVICE", "ITS LOAD", "ITS MEMORY", "JOB", "QUEUES"), rows)
 
 
 def _cut(lines: list[str], room: int) -> list[str]:
@@ -45,9 +44,9 @@ def _cut(lines: list[str], room: int) -> list[str]:
 
 
 def _screen(now: Overview, height: int) -> list[str]:
-    jobs = Counter((job.spec["queue"], job.state) for job in now.jobs)
+    jobs = Counter((job.spec["queue"], job.phase) for job in now.jobs)
     serving = Counter(queue for worker in now.workers for queue in worker.queues)
-    states: list[State] = ["running", "queued", "waiting"]
+    states = ("running", "queued", "waiting")
     queues = [
         (queue, str(serving[queue]), *(str(jobs[queue, state]) for state in states))
         for queue in sorted({*serving, *(queue for queue, _ in jobs)})

@@ -345,7 +345,10 @@ class Client:
         name, alias = models.name_and_alias(name)
         uri = models.uri_of(self.cluster, _named(model))
         with models.registry(self.cluster) as registry:
-            return registry.promote(uri, name, alias)
+            done = registry.promote(uri, name, alias)
+        if note := models.if_beaten(self.cluster, _named(model)):
+            self._reporter.note(note)
+        return done
 
     def serve(self, model: PathLike | JobLike, port: int = 5001, listen: str = LOOPBACK) -> None:
         """Answer HTTP requests with a model, until interrupted."""
@@ -402,7 +405,7 @@ class Client:
         ]
         # A worker's own account may be a heartbeat behind.
         taken = {job.worker: job.id for job in active if job.running_units}
-        workers = [w.model_copy(update={"job": w.job or taken.get(w.name)}) for w in self.workers()]
+        workers = [w.model_copy(update={"job": taken.get(w.name, w.job)}) for w in self.workers()]
         return Overview(counts=counts, workers=workers, jobs=active)
 
     def env(self) -> dict[str, str]:

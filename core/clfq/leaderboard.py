@@ -3,23 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
-from clfq.jobs.record import PUBLISH, Job, Record
+from clfq.jobs.record import Job, Record
 
 
 class Trial(Record):
     id: int
-    state: str  # its job's, "logging" on its way to MLflow, or "stopped" if it fell behind
+    state: str  # its job's phase, or "stopped" if it fell behind
     options: dict[str, Any]  # those that the sweep varies
     epochs: int
     metrics: dict[str, float]  # on validation
     error: str | None = None
-
-
-def _state(job: Job) -> str:
-    """Between its steps a job counts as running, though it may wait for a worker."""
-    if job.state != "running" or job.running_units:
-        return job.state
-    return "logging" if job.step == PUBLISH.name else "queued"
 
 
 def ranked(sweep: Job, jobs: Sequence[Job]) -> list[Trial]:
@@ -30,7 +23,7 @@ def ranked(sweep: Job, jobs: Sequence[Job]) -> list[Trial]:
         result, at = job.result or {}, job.progress
         return Trial(
             id=job.id,
-            state="stopped" if result.get("stopped") else _state(job),
+            state="stopped" if result.get("stopped") else job.phase,
             options={n: job.spec[n] for n in sweep.spec["tries"] if job.spec[n] is not None},
             epochs=result.get("epochs") or (at.done if at and at.unit == "epoch" else 0),
             metrics=result.get("metrics", {}),

@@ -113,6 +113,20 @@ def uri_of(cluster: Cluster, model: str) -> str:
     raise BadInput(f"Job {job.id} has not finished. First: clfq wait {job.id}")
 
 
+def if_beaten(cluster: Cluster, model: str) -> str | None:
+    """A trial's number is easily taken for its sweep's."""
+    if not values.is_job(model):
+        return None
+    job = cluster.ledger.job(values.parsed(values.job_id, model))
+    winner = job.sweep and (cluster.ledger.job(job.sweep).result or {}).get("best_trial")
+    if not winner or winner == job.id:
+        return None
+    return (
+        f"Job {job.id} is a trial of sweep {job.sweep} that did not win. "
+        f"For the winner, give {job.sweep} in its place."
+    )
+
+
 def usable(job: Job) -> Job:
     if job.state in ("failed", "cancelled"):
         hopeless = job.error and job.error.cause == "bad_input"

@@ -46,6 +46,12 @@ def serve(name: str, files: Mapping[str, bytes], host: str, port: int, reporter:
         uvicorn.run(app, host=host, port=port, log_level="error")
 
 
+class _JsonLine(JSONResponse):
+    def render(self, content: Any) -> bytes:
+        """After curl, the prompt starts a line of its own."""
+        return super().render(content) + b"\n"
+
+
 class _Service:
     def __init__(self, files: Mapping[str, bytes], url: str) -> None:
         self._model, self._turn = Classifier(files, served=True), threading.Lock()
@@ -74,8 +80,8 @@ class _Service:
                 inputs = self._inputs(await request.body(), kind)
                 answers = await run_in_threadpool(self._predict, inputs)
         except BadInput as refusal:
-            return JSONResponse({"error": str(refusal)}, 400)
-        return JSONResponse({"predictions": answers})
+            return _JsonLine({"error": str(refusal)}, 400)
+        return _JsonLine({"predictions": answers})
 
     async def _for_files(self, request: Request) -> list[dict[str, Any]]:
         async with request.form() as form:

@@ -45,5 +45,6 @@ def lines(numbers: Sequence[int]) -> str:
 
 
 def model(name: str) -> str:
-    """A registered version's URI in words."""
+    """A job's model, or a registered version's URI, in words."""
+    name = re.sub(r"^job:([0-9]+)$", r"job \1", name)
     return re.sub(r"^models:/(.+)/([0-9]+)$", r"version \2 of \1", name)

@@ -60,6 +60,12 @@ def test_a_sweep_and_its_winner_are_one_version(local, sweep):
     assert [version.version for version in versions] == [1, 1]
 
 
+def test_promoting_a_beaten_trial_names_its_sweep(local, sweep):
+    winner, beaten = (trial["id"] for trial in sweep["result"]["trials"][:2])
+    assert f"give {sweep['id']} in" in local.run("promote", beaten, "beaten").stderr
+    assert not local.run("promote", winner, "beaten").stderr
+
+
 def test_a_sweeps_report_lists_its_trials(local, sweep, tmp_path):
     report = (local.client.fetch(sweep["id"], tmp_path / "model") / "report.html").read_text()
     assert f"7 trials, job {sweep['result']['best_trial']}." in report and "5e-07" in report
@@ -92,7 +98,7 @@ def test_a_sweep_is_one_row_of_the_jobs_and_its_status_lists_the_trials(local, s
     listed = local.run("jobs", "-n", 1000).stdout.splitlines()[1:]
     assert sweep["id"] in (ids := {int(line.split()[0]) for line in listed}) and not ids & trials
     assert trials <= {job["id"] for job in local.json("jobs")}
-    first = local.run("status", sweep["id"]).stdout.splitlines()[1].split()
+    first = local.run("status", sweep["id"]).stdout.split("OPTIONS")[1].split()
     assert first[:2] == [str(sweep["result"]["best_trial"]), "winner"]
 
 

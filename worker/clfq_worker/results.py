@@ -83,8 +83,7 @@ def conclude(
     shown = [*warnings, *notes]
     if scores and (unscored := list(compress(trained.classes, scores.support == 0))):
         shown.append(f"No {trained.split} {job.noun} is of these classes: {text.some(unscored)}.")
-    if skipped := dataset["counts"]["skipped"]:
-        shown.append(f"Skipped {text.count(skipped, job.noun)}: dataset.html says why.")
+    shown += [note for note in dataset["notes"] if note.startswith("Skipped")]
     if conflicts := dataset.get("label_conflicts"):
         shown.append(f"{text.count(conflicts, 'picture')} under several labels: see dataset.html.")
     kept = f"; kept epoch {at.best_epoch}" * bool(at.best_epoch and not trained.curves_of)

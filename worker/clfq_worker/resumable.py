@@ -106,8 +106,13 @@ class Resumable[L: Learner]:
             split = "val" if "val/accuracy" in at.curves[-1] else "train"
             details.append(f"{split} accuracy {at.curves[-1][f'{split}/accuracy']:.1%}")
         details += ["may stop early"] * bool(self.learner.recipe.patience)
-        total = self.learner.recipe.epochs
-        return Progress(done=len(at.curves), total=total, unit="epoch", detail=", ".join(details))
+        return Progress(
+            done=len(at.curves),
+            total=self.learner.recipe.epochs,
+            unit="epoch",
+            subject=self.learner.subject,
+            detail=", ".join(details),
+        )
 
     def _log_news(self) -> bool:
         """True if an epoch has ended since the last time."""

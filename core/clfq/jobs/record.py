@@ -78,6 +78,7 @@ class Progress(Record):
     done: int
     total: int
     unit: str
+    subject: str = ""
     detail: str = ""
 
 
@@ -128,6 +129,13 @@ class Job(Record):
         values = from_json(stored)
         check_format(f"Job {values['id']}", values["format"], FORMAT)
         return cls.model_validate(values)
+
+    @property
+    def phase(self) -> str:
+        """The state, but that a running job which holds no worker says what it does instead."""
+        if self.state != "running" or self.running_units:
+            return self.state
+        return {PUBLISH.name: "logging", SEARCH.name: "sweeping"}.get(self.step or "", "queued")
 
     @property
     def source(self) -> str:

@@ -43,6 +43,7 @@ class Learner(ABC):
     steps_per_epoch = 1
     weights: Tensor | None = None  # how often each class's examples are drawn, if not equally
     wary = False  # after a crash: do without what could have caused it
+    subject = ""  # what is learnt, where a user would take it for a network
     stage = ""  # of a plan that has several
 
     def __init__(self, recipe: Recipe) -> None:

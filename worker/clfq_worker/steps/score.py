@@ -90,7 +90,7 @@ def run(context: Context) -> Outcome:
         (int(kept[n]), classes[scores.labels[n]], classes[answer], p)
         for n, answer, p in scores.mistakes(MISTAKES)
     ]
-    name, model = f"Job {job.id}: {job.source}", f"Model {job.spec['model']}"
+    name, model = f"Job {job.id}: {job.source}", f"Model: {text.model(job.spec['model'])}"
     report = Report(name, model, job.noun, classes, scores, None, notes, found.evidence(picks))
     counts = {
         "scored": len(kept),

@@ -81,6 +81,8 @@ class _Fold:
 
 
 class Boosting(Learner):
+    subject = "trees"
+
     def __init__(
         self,
         recipe: Recipe,
