@@ -113,10 +113,10 @@ def test_evaluation_leaves_out_the_training_rows_and_never_scores_unknown_labels
     assert result["metrics"]["accuracy"] == pytest.approx(
         (metrics["val_accuracy"] + metrics["test_accuracy"]) / 2
     )
-    (tmp_path / "dots.csv").write_text(
-        as_csv([[*row[:-1], f"{row[-1]}."] for row in customers(seed=5)])
+    (tmp_path / "marked.csv").write_text(
+        as_csv([[*row[:-1], f"{row[-1]}+"] for row in customers(seed=5)])
     )
-    refused = local.run("submit", "evaluate", model["id"], tmp_path / "dots.csv", expect=2)
+    refused = local.run("submit", "evaluate", model["id"], tmp_path / "marked.csv", expect=2)
     assert "match no class" in refused.stderr and "queued" not in refused.stderr
 
 
