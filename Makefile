@@ -5,7 +5,7 @@ READY := .venv/installed
 DEV := .venv/installed-dev
 PIP := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
 # On a terminal, each of pip's hundreds of lines replaces the last.
-IN_PLACE := if [ -t 1 ]; then while read -r line; do printf '\r%-78.78s' "$$line"; done; echo; else cat; fi
+IN_PLACE := if [ -t 1 ]; then while read -r line; do printf '\r%-78.78s' "$$line"; done; printf '\r%78s\r'; else cat; fi
 ML_PYTHON := $(if $(wildcard $(READY)),$(BIN)/python,python3)
 
 export AWS_EC2_METADATA_DISABLED := true

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from clfq.submission.base import DryRun
 
 _CLASSES_SHOWN = 6
-_WIDE = 0.1  # of the accuracy's 95% interval
+_WIDE = 0.05  # of the accuracy's 95% interval
 _HOLDING = {"number": "of numbers", "category": "of categories", "date": "of dates"}
 
 
@@ -180,7 +180,7 @@ def _data(job: Job, brief: bool) -> list[tuple[str, str]]:
     if kinds := Counter(k for k in result.get("columns", {}).values() if k in _HOLDING):
         found = (f"{count:,} {_HOLDING[kind]}" for kind, count in kinds.most_common())
         label = [f"labels in {name}" for name, kind in result["columns"].items() if kind == "label"]
-        facts.append(("Columns", "; ".join([", ".join(found), *label])))
+        facts.append(("Columns", "; ".join([", ".join(found), *label * just_said])))
     if "predicted" in result:
         return facts + _answers(result)
     listed_below = len(result["classes"]) == len(_weakest_first(result)) <= _CLASSES_SHOWN
@@ -227,7 +227,7 @@ def _scores(result: dict[str, Any], noun: str) -> list[tuple[str, str]]:
     low, high = result.get("interval") or (0, 0)
     if high - low > _WIDE:
         scored = text.count(sum(sizes.values()), noun)
-        facts.append(("", f"from only {scored}: the true accuracy may be {low:.0%} to {high:.0%}"))
+        facts.append(("", f"going by {scored}, the true accuracy may be {low:.0%} to {high:.0%}"))
     for name, size in Counter(sizes).most_common(1):
         baseline = size / sum(sizes.values())
         if baseline < 1 and (baseline > 0.6 or accuracy < baseline + 0.1):  # accuracy flatters then

@@ -34,7 +34,7 @@ def worker_lines(workers: list[Worker]) -> list[str]:
         )
         for worker in workers
     ]
-    return table(("WORKER", "DEVICE", "ITS LOAD", "ITS MEMORY", "JOB", "QUEUES"), rows)
+    return table(("WORKER", "DEVICE", "LOAD", "MEMORY", "JOB", "QUEUES"), rows)
 
 
 def _cut(lines: list[str], room: int) -> list[str]:

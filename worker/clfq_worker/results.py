@@ -166,11 +166,14 @@ def _versions() -> dict[str, str]:
 
 def _threshold_notes(trained: Trained, noun: str) -> Iterator[str]:
     for label, threshold in trained.calibration.thresholds:
-        val = trained.scores["val"]
-        recall, size = val.per_class["recall"][label], text.count(val.support[label], f"val {noun}")
+        found = (
+            f"{scores.per_class['recall'][label]:.1%} of its {text.count(size, f'{split} {noun}')}"
+            for split, scores in trained.scores.items()
+            if (size := scores.support[label])
+        )
         yield (
             f"Class {trained.classes[label]} is the answer once its probability reaches "
-            f"{threshold:.3g}, which finds {recall:.1%} of its {size}."
+            f"{threshold:.3g}, which finds {' and '.join(found)}."
         )
 
 

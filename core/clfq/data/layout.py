@@ -145,9 +145,9 @@ def labelled_by_name(samples: Sequence[Sample]) -> Sample | None:
 def _first_words(paths: Collection[str]) -> str:
     """The pattern to add, if the names start with what look like classes."""
     words = [word for path in paths if (word := picked(FIRST_WORD, path))]
-    sizes = Counter(word for word in words if not _NOT_A_LABEL.fullmatch(word))
+    sizes = Counter(words)
     found = [f"{word} ({size:,})" for word, size in sizes.most_common()]
-    if len(found) < 2 or not _repeat(words):
+    if sum(not _NOT_A_LABEL.fullmatch(word) for word in sizes) < 2 or not _repeat(words):
         return ""
     return f"\nIf the classes are {text.some(found, 8)}, add:\n  --label-pattern '{FIRST_WORD}'"
 

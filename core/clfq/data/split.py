@@ -72,9 +72,8 @@ class Pool(NamedTuple):
         ):
             found.append(f"There is no {empty} set: too few {self.noun}s, or groups, to spare.")
         if kept is not None:
-            found.append(
-                f"--split-from kept {kept:,} {self.noun}s' splits, and {used - kept:,} are new."
-            )
+            new = f", and dealt out {used - kept:,} new ones" * (used > kept)
+            found.append(f"--split-from left {text.count(kept, self.noun)} in their splits{new}.")
         return found
 
 

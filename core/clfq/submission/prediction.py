@@ -65,7 +65,7 @@ class Prediction(Submission):
         config = model.config(self._cluster) or {}
         takes_rows = "columns" in config or (model.job and model.job.noun == "row")
         self._data = (
-            self._rows(spec, config, tabular)
+            self._rows(spec, config, tabular, output)
             if takes_rows
             else self._images(spec, config, tabular, output)
         )
@@ -97,7 +97,11 @@ class Prediction(Submission):
             ) from None
 
     def _rows(
-        self, spec: PredictSpec | EvaluateSpec, config: Mapping[str, Any], tabular: bool
+        self,
+        spec: PredictSpec | EvaluateSpec,
+        config: Mapping[str, Any],
+        tabular: bool,
+        output: Output,
     ) -> InputRows:
         if not tabular:
             raise BadInput(
@@ -107,6 +111,11 @@ class Prediction(Submission):
         from clfq import sheets
 
         table = sheets.open_table(spec.data, spec, self._settings, config.get("columns", ()))
+        if table.separator == ";" and output and Path(output).suffix.lower() == ".csv":
+            self._reporter.note(
+                f"{table.name} has semicolons, but {output} will have commas. If your spreadsheet "
+                "does not split it into columns, end the name in .xlsx."
+            )
         return sheets.InputRows(
             table, spec, config.get("columns"), self._reporter, config.get("classes", ())
         )

@@ -14,8 +14,8 @@ from mlflow.exceptions import RestException
 
 from clfq import text
 from clfq.cluster.join import Cluster
-from clfq.jobs.record import PUBLISH, Job, Point
-from clfq.specs import MODEL_KINDS
+from clfq.jobs.record import LISTING, PUBLISH, Job, Point
+from clfq.specs import DATASET_KINDS, MODEL_KINDS
 from clfq.specs.base import foreign
 from clfq.tracking import JOB_TAG, UID_TAG
 from clfq.tracking.models import publish
@@ -74,10 +74,11 @@ def _sync(mlflow: MlflowClient, cluster: Cluster, job: Job) -> None:
         params=[Param(k, v) for k, v in params.items() if k not in run.data.params],
         tags=[RunTag(k, v) for k, v in tags.items() if run.data.tags.get(k) != v],
     )
-    if "dataset_digest" in params and not (run.inputs and run.inputs.dataset_inputs):
+    digest = params.get("dataset_digest") if job.kind in DATASET_KINDS else job.inputs[LISTING]
+    if digest and not (run.inputs and run.inputs.dataset_inputs):
         source = json.dumps({"uri": job.source})
         name = PurePath(job.source).name[:200] or "data"
-        dataset = Dataset(name, params["dataset_digest"][:32], "local", source)
+        dataset = Dataset(name, digest[:32], "local", source)
         mlflow.log_inputs(run.info.run_id, [DatasetInput(dataset)])
     if not error and "clfq.error" in run.data.tags:
         mlflow.delete_tag(run.info.run_id, "clfq.error")
@@ -112,6 +113,8 @@ def _params(cluster: Cluster, job: Job, done: bool) -> dict[str, str]:
     """A parameter cannot change, so an option left to clfq is logged once a step has settled it."""
     unused = {*foreign(job.noun), *job.spec.get("tries", ())}
     params: dict[str, Any] = {k: v for k, v in job.spec.items() if k not in unused}
+    if job.kind not in DATASET_KINDS:  # for the column that the list of runs opens with
+        params["chosen_model"] = text.model(job.spec["model"])
     for step in job.steps:
         for output in [] if step.sharded else cluster.ledger.outputs(job.id, step.name):
             params |= output.get("params", {})

@@ -75,6 +75,10 @@ class Table:
                 raise
             raise UnreadableTable(f"{self.name} is damaged or cut short: {error}") from None
 
+    @property
+    def separator(self) -> str | None:
+        return self._grid.traits.get("separator")
+
     def column(self, option: str, wanted: str) -> str:
         return pick(option, wanted, self.names, f"{self.name} has no such column")
 
