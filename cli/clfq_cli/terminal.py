@@ -138,7 +138,9 @@ def _new_bar(measured: bool) -> Progress:
     from rich.console import Console
     from rich.table import Column
 
-    label = progress.TextColumn("{task.description}", markup=False, table_column=Column())
+    label = progress.TextColumn(
+        "{task.description}", markup=False, table_column=Column(no_wrap=measured)
+    )
     status = progress.TextColumn("{task.fields[status]}", markup=False)
     columns = (
         [label, progress.BarColumn(16), status, progress.TimeRemainingColumn(compact=True)]

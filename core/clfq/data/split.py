@@ -73,7 +73,7 @@ class Pool(NamedTuple):
             found.append(f"There is no {empty} set: too few {self.noun}s, or groups, to spare.")
         if kept is not None:
             new = f", and dealt out {used - kept:,} new ones" * (used > kept)
-            found.append(f"--split-from left {text.count(kept, self.noun)} in their splits{new}.")
+            found.append(f"--split-from kept the split of {text.count(kept, self.noun)}{new}.")
         return found
 
 
