@@ -22,7 +22,7 @@ class _Display:
     def __init__(self, client: Client) -> None:
         self._client, self._looked = client, 0.0
         self._since = self._began = time.monotonic()
-        self._attempts, self._warned = 1, 0
+        self._attempts = 1
         self._last: Job | None = None
 
     def __call__(self, job: Job) -> None:
@@ -38,9 +38,8 @@ class _Display:
             return
         # A long job may be worth cancelling for these.
         if time.monotonic() > self._began + 15 and job.step not in ("crown", PUBLISH.name):
-            for warning in (job.result or {}).get("warnings", [])[self._warned :]:
-                self._warned += 1
-                terminal.note(f"Warning: {warning}")
+            for warning in (job.result or {}).get("warnings", []):
+                terminal.warn(warning)
         if job.step == "search" and job.progress and not job.waiting_for and terminal.is_live:
             self._rank(job, job.progress)
         elif not job.waiting_for:

@@ -40,6 +40,10 @@ def _about_extra(extra: str, given: list[str], options: set[str]) -> str:
             return f"{said} Leave out the space after a comma: {joined}"
         if before == "--try" and "=" not in word:
             return f"{said} Join an option to its values, as in --try {word}={extra}"
+    for option, first, second in zip(given, given[1:], given[2:], strict=False):
+        if option == "--try" and extra.split()[:1] == [second] and not os.path.exists(second):  # noqa: PTH110
+            joined = "".join(f" --try {w}" if "=" in w else f",{w}" for w in extra.split())
+            return f"{said} Write: --try {first}{joined}"
     for start, words in product(range(min(len(given), 30)), range(8, 1, -1)):
         name = " ".join(given[start : start + words])
         if given[start + words - 1 :] and os.path.exists(name):  # noqa: PTH110 (Path can raise)

@@ -95,9 +95,13 @@ def up(
     )
     if listen or config.listen != LOOPBACK:
         line = f"CLFQ_URL={shlex.quote(stack.home.public_url())} clfq"
+        alone = config.listen == LOOPBACK
         say(
-            "\nOn each other machine, run this. It holds the cluster's secret, so keep it private.",
+            "\nOnly this machine, or a tunnel to it, reaches this address. To add a worker:"
+            if alone
+            else "\nOn each other machine, run this:",
             f"  {line} worker",
+            "That line holds the cluster's secret, so keep it private.",
             "To submit from another machine, put `connect` in place of `worker`.",
         )
 

@@ -69,6 +69,7 @@ class Terminal(Reporter):
         self._label = ""
         self._line = ""  # the last plain line, and when the next may come
         self._due = 0.0
+        self._warned: set[str] = set()
 
     @property
     def is_live(self) -> bool:
@@ -100,6 +101,11 @@ class Terminal(Reporter):
         for line in lines:  # an indented one is a command, to be copied whole
             shown += [line] if line[:1] in ("", " ") else wrapped("", line, sys.stderr)
         print("\n".join(shown), file=sys.stderr, flush=True)
+
+    def warn(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            super().warn(text)
 
     def progress(self, label: str, done: int, total: int, unit: str, detail: str = "") -> None:
         amount = f"{done:,}/{total:,} {unit}s" if total else text.count(done, unit) if done else ""

@@ -52,7 +52,10 @@ def _screen(now: Overview, height: int) -> list[str]:
         for queue in sorted({*serving, *(queue for queue, _ in jobs)})
     ]
     words = {"succeeded": "done"}  # as is a trial that was stopped early
-    counts = ", ".join(f"{n:,} {words.get(state, state)}" for state, n in now.counts.items() if n)
+    phases = Counter[str](now.counts)
+    phases.subtract(job.state for job in now.jobs)
+    phases.update(job.phase for job in now.jobs)
+    counts = ", ".join(f"{n:,} {words.get(phase, phase)}" for phase, n in phases.items() if n > 0)
     lines = [f"Jobs and trials: {counts}" if counts else "No jobs yet", ""]
     lines += [
         *_cut(table(("QUEUE", "WORKERS", *map(str.upper, states)), queues), max(3, height // 5)),

@@ -112,7 +112,7 @@ class Images:
         """Training finds its own shards: those whose pixels the store lacks."""
         if isinstance(self._spec, PreprocessSpec):  # while Ctrl-C can still spare the training
             for warning in Findings([s for p in self.parts for s in p.samples], []).warnings():
-                self._reporter.note(f"Warning: {warning}")
+                self._reporter.warn(warning)
         manifest = pack_parts(store, self.parts, self._spec.in_place, self._reporter)
         if not manifest.packs and not getattr(self._spec, "append", False):
             first = manifest.samples[0]

@@ -122,8 +122,8 @@ def if_beaten(cluster: Cluster, model: str) -> str | None:
     if not winner or winner == job.id:
         return None
     return (
-        f"Job {job.id} is a trial of sweep {job.sweep} that did not win. "
-        f"For the winner, give {job.sweep} in its place."
+        f"This uses job {job.id}, a trial of sweep {job.sweep} that did not win. "
+        f"If you meant the winner, give {job.sweep} in its place."
     )
 
 

@@ -16,6 +16,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
+from clfq import text
 from clfq.cluster.home import LOOPBACK, bracketed
 from clfq.errors import BadInput
 from clfq.ml.bundle import read_config
@@ -30,7 +31,7 @@ _WRAPPERS = ("dataframe_records", "inputs", "instances")
 
 
 def serve(name: str, files: Mapping[str, bytes], host: str, port: int, reporter: Reporter) -> None:
-    service = _Service(files, f"http://{bracketed(host)}:{port}/invocations")
+    service = _Service(files, f"http://{bracketed(host)}:{port}/invocations", reporter)
     routes = [
         Route("/invocations", service.answer, methods=["POST"]),
         *(Route(path, service.explain) for path in ("/", "/invocations")),
@@ -53,7 +54,8 @@ class _JsonLine(JSONResponse):
 
 
 class _Service:
-    def __init__(self, files: Mapping[str, bytes], url: str) -> None:
+    def __init__(self, files: Mapping[str, bytes], url: str, reporter: Reporter) -> None:
+        self._reporter = reporter
         self._model, self._turn = Classifier(files, served=True), threading.Lock()
         self._columns = [
             c for c in columns_of(read_config(files).get("columns", ())) if c.kind in FEATURES
@@ -72,7 +74,7 @@ class _Service:
         return PlainTextResponse(f"{self.usage}\n")
 
     async def answer(self, request: Request) -> Response:
-        kind = request.headers.get("content-type", "")
+        kind, start = request.headers.get("content-type", ""), datetime.now()
         try:
             if not self._columns and kind.startswith("multipart/"):
                 answers = await self._for_files(request)
@@ -80,7 +82,11 @@ class _Service:
                 inputs = self._inputs(await request.body(), kind)
                 answers = await run_in_threadpool(self._predict, inputs)
         except BadInput as refusal:
+            self._reporter.note(f"{start:%H:%M:%S}  refused: {text.cut(str(refusal), 60)}")
             return _JsonLine({"error": str(refusal)}, 400)
+        done = text.count(len(answers), "row" if self._columns else "image")
+        took = (datetime.now() - start) // timedelta(milliseconds=1)
+        self._reporter.note(f"{start:%H:%M:%S}  {done} in {took:,} ms")
         return _JsonLine({"predictions": answers})
 
     async def _for_files(self, request: Request) -> list[dict[str, Any]]:

@@ -24,7 +24,7 @@ from clfq.ml.tables import features, spelling, unseen
 from clfq.ml.tables.cells import Sheet
 from clfq.ml.tables.names import match
 from clfq.settings import Settings
-from clfq.specs import TrainSpec
+from clfq.specs import PredictSpec, TrainSpec
 from support.tables import HEADER, as_csv, customers
 
 ROWS = customers()
@@ -66,9 +66,8 @@ class Read:
         return warnings + notes, list(unseen.by_row(self.columns, *found))
 
     def sheet(self, content, **spelt):
-        table = Table(
-            "new.csv", lambda: io.BytesIO(as_bytes(content)), PLAIN, list(map(vars, self.columns))
-        )
+        spec, known = PredictSpec(data="new.csv", model="1"), list(map(vars, self.columns))
+        table = Table("new.csv", lambda: io.BytesIO(as_bytes(content)), spec, known)
         return Sheet(pa.concat_tables(table.blocks()), **spelt)
 
 
@@ -473,6 +472,14 @@ def test_the_sheet_to_predict_is_the_one_with_the_models_columns(read):
     assert len((model := read(CLEAN)).predicting(book).features) == 7
     renamed = workbook(old=[HEADER, *ROWS], new=[[*HEADER[:2], "town", *HEADER[3:]], *ROWS])
     assert "several sheets" in refusal(model.predicting, renamed)
+
+
+def test_the_sheet_to_predict_has_no_labels_and_is_no_legend(read):
+    legend = [[name, "what it means"] for name in HEADER]
+    new = [row[:-1] for row in (HEADER, *ROWS[:7])]
+    book = workbook(legend=legend, old=[HEADER, *ROWS], new=new)
+    assert len((model := read(CLEAN)).predicting(book).features) == 7
+    assert len(model.predicting(workbook(legend=legend, old=[HEADER, *ROWS])).features) == len(ROWS)
 
 
 def test_the_sheet_to_train_on_is_the_one_with_labels(read):

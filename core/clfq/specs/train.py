@@ -140,7 +140,8 @@ class TrainSpec(PreprocessSpec):
     def _check_table_model(self) -> None:
         if not (parts := TABLE_MODELS.get(self.model)):
             raise BadInput(
-                f"--model {self.model}: {self.data} is a table, so give auto, mlp or gbdt."
+                f"--model {self.model}: {self.data} is a table, so give auto, mlp (a network) or "
+                "gbdt (boosted trees)."
             )
         if unfit := self.given(FOR_NETWORKS if parts.trees else FOR_TREES):
             raise BadInput(f"{unfit[0]} is only for --model {'mlp' if parts.trees else 'gbdt'}.")

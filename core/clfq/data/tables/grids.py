@@ -4,7 +4,6 @@ import csv
 import io
 import math
 import re
-import shlex
 import zipfile
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -22,15 +21,14 @@ import pyarrow.csv
 from numpy.typing import ArrayLike
 
 from clfq import text
-from clfq.data.tables import CELLS_AT_ONCE, FAULT, LINE, Row, UnreadableTable, closest, pick
+from clfq.data.tables import CELLS_AT_ONCE, FAULT, LINE, Row, UnreadableTable, pick
+from clfq.data.tables.choosing import Sought
 from clfq.errors import BadInput
 from clfq.ml.tables.cells import plainly_typed, strings
-from clfq.ml.tables.spelling import bare
 from clfq.specs.base import ONE_SHEET
 
 Opener = Callable[[], BinaryIO]
 
-_TOP_ROWS = 30  # of a sheet, in which a column's title is looked for
 _HEAD_ROWS = 200
 _CHARACTERS_AT_ONCE = 4 * CELLS_AT_ONCE
 _MAX_WORKBOOK_BYTES = 2 * 10**9  # unpacked
@@ -73,13 +71,12 @@ class Grid(ABC):
 
 
 def grid(
-    name: str, opener: Opener, sheet: str | None, encoding: str | None, needed: set[str]
+    name: str, opener: Opener, sheet: str | None, encoding: str | None, sought: Sought
 ) -> Grid:
-    """`needed` are the bare names of columns, by which a sheet may be told from the others."""
     with opener() as file:
         magic = file.read(4)
     if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-        return Workbook(name, opener, sheet, needed)
+        return Workbook(name, opener, sheet, sought)
     if sheet:
         raise BadInput(f"--sheet is for workbooks, and {name} is not one.")
     return Parquet(opener) if magic == b"PAR1" else Delimited(name, opener, encoding)
@@ -236,7 +233,7 @@ def _reader(
 
 
 class Workbook(Grid):
-    def __init__(self, name: str, opener: Opener, wanted: str | None, needed: set[str]) -> None:
+    def __init__(self, name: str, opener: Opener, wanted: str | None, sought: Sought) -> None:
         from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
         with opener() as file:
@@ -260,28 +257,7 @@ class Workbook(Grid):
             }
         except CalamineError as error:
             raise UnreadableTable(f"{name} cannot be read as a workbook: {error}.") from None
-        filled = [title for title, sheet in sheets.items() if sheet.height > 1 and sheet.width > 1]
-        why = ""
-        if len(filled) > 1 and needed:
-            tops = {t: list(map(str, chain(*sheets[t].to_python(nrows=_TOP_ROWS)))) for t in filled}
-            has = {t: needed.intersection(map(bare, cells)) for t, cells in tops.items()}
-            if len(needed) == 1 and not min(needed).isdecimal():
-                why = " More than one has the column that is needed."
-                if not any(has.values()):
-                    hint = closest(min(needed), list(chain(*tops.values())))
-                    raise BadInput(
-                        f"No sheet of {name} has a column {min(needed)} near its top.{hint} "
-                        f"To see one's columns, choose it with --sheet: {_titles(filled)}."
-                    )
-            filled = [title for title in filled if 2 * len(has[title]) >= len(needed)] or filled
-            if why and len(filled) > 1:  # rows to predict often have the label's column, but empty
-                filled = [t for t in filled if _fills(sheets[t].to_python(), min(needed))] or filled
-        if len(filled) > 1:
-            raise BadInput(
-                f"{name} has several sheets of data.{why} Choose one, as FILE#SHEET or with "
-                f"--sheet: {_titles(filled)}."
-            )
-        title = max(filled or titles, key=lambda title: sheets[title].height)
+        title = sought.among(name, sheets)
         rows = enumerate(sheets[title].to_python(skip_empty_area=False), 1)
         margin = (sheets[title].start or (0, 0))[1]  # empty columns at the left
         self._rows = list(_filled(Row(n, list(map(_written, cells[margin:]))) for n, cells in rows))
@@ -295,16 +271,6 @@ class Workbook(Grid):
     def blocks(self, start: int, names: Sequence[str]) -> Iterator[pa.Table]:
         rows, step = [row for row in self._rows if row.line >= start], CELLS_AT_ONCE // len(names)
         return (_from_rows(rows[at : at + step], names) for at in range(0, len(rows), step))
-
-
-def _fills(rows: Sequence[Sequence[object]], title: str) -> bool:
-    """Whether anything is written under this title."""
-    columns = (list(filter(None, map(_written, cells))) for cells in zip(*rows, strict=True))
-    return any(title in map(bare, cells[:-1][:_TOP_ROWS]) for cells in columns)
-
-
-def _titles(sheets: Sequence[str]) -> str:
-    return text.some(list(map(shlex.quote, sheets)), 12)
 
 
 def _has_unworked_formulas(workbook: io.BytesIO) -> bool:

@@ -12,9 +12,10 @@ import pyarrow.compute as pc
 
 from clfq import text
 from clfq.data.tables import MAX_COLUMNS, UnreadableTable, grids, heading, pick
+from clfq.data.tables.choosing import Sought
 from clfq.errors import BadInput
 from clfq.ml.tables.cells import as_text, whole_numbers
-from clfq.ml.tables.names import FEATURES, unnamed
+from clfq.ml.tables.names import unnamed
 from clfq.ml.tables.spelling import bare, folded, number
 from clfq.specs import Spec
 
@@ -41,11 +42,9 @@ class Table:
         self.name = f"{name}#{spec.sheet}" if spec.sheet else name
         self._categories = {bare(c["name"]): c.get("categories", ()) for c in known}
         self._skipped: dict[str, list[int]] = defaultdict(list)
-        needed = {bare(column["name"]) for column in known if column["kind"] in FEATURES}
-        if not needed and (label := getattr(spec, "label", None)):
-            needed = {bare(label)}
+        sought = Sought.by(spec, known)
         with self._reading():
-            self._grid = grid = grids.grid(name, opener, spec.sheet, spec.encoding, needed)
+            self._grid = grid = grids.grid(name, opener, spec.sheet, spec.encoding, sought)
         if not (grid.names or grid.head):
             raise UnreadableTable(f"{self.name} is empty.")
         if max(map(len, [grid.names or [], *(row.cells for row in grid.head)])) > MAX_COLUMNS:
