@@ -1,11 +1,8 @@
-SHELL := bash -o pipefail
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 READY := .venv/installed
 DEV := .venv/installed-dev
-PIP := $(BIN)/python -m pip install --disable-pip-version-check --constraint constraints.txt
-# On a terminal, each of pip's hundreds of lines replaces the last.
-IN_PLACE := if [ -t 1 ]; then while read -r line; do printf '\r%-78.78s' "$$line"; done; printf '\r%78s\r'; else cat; fi
+PIP := $(BIN)/python -m pip install --constraint constraints.txt
 ML_PYTHON := $(if $(wildcard $(READY)),$(BIN)/python,python3)
 
 export AWS_EC2_METADATA_DISABLED := true
@@ -23,7 +20,7 @@ $(READY): pyproject.toml constraints.txt .python-version
 	@$(PYTHON) --version || { echo 'Install $(PYTHON), or name it: make PYTHON=/path/to/it'; exit 1; }
 	@echo 'Installing into .venv. That takes some minutes, mostly for PyTorch.'
 	@$(PYTHON) -m venv .venv
-	@$(PIP) --editable . | $(IN_PLACE)
+	@$(PIP) --editable .
 	@touch $@
 
 $(DEV): $(READY)

@@ -36,7 +36,7 @@ def listing(jobs: Sequence[Job]) -> list[str]:
     columns: dict[str, list[str]] = {
         "JOB": [str(job.id) for job in jobs],
         "KIND": ["trial" if job.sweep else job.kind for job in jobs],
-        "STATE": [job.state for job in jobs],
+        "STATE": [job.phase for job in jobs],
         "USER": [job.user for job in jobs],
         "SENT": [f"{time:%H:%M}" if time.date() == today else f"{time:%m-%d}" for time in times],
         "TOOK": list(map(took, jobs)),

@@ -392,7 +392,11 @@ class Client:
 
     @reaching()
     def workers(self) -> list[Worker]:
-        return self.cluster.roster.workers()
+        """A worker's own account of its job may be a heartbeat behind the ledger."""
+        workers = self.cluster.roster.workers()
+        jobs = self.cluster.ledger.jobs(worker.job for worker in workers if worker.job)
+        over = {job.id for job in jobs if job.state == "succeeded"}
+        return [w.model_copy(update={"job": None}) if w.job in over else w for w in workers]
 
     @reaching()
     def overview(self) -> Overview:
@@ -403,7 +407,6 @@ class Client:
             for state in ("running", "queued", "waiting")
             for job in self.jobs(1000, state=state)
         ]
-        # A worker's own account may be a heartbeat behind.
         taken = {job.worker: job.id for job in active if job.running_units}
         workers = [w.model_copy(update={"job": taken.get(w.name, w.job)}) for w in self.workers()]
         return Overview(counts=counts, workers=workers, jobs=active)

@@ -236,9 +236,11 @@ class Images:
         everything = [sample for part in parts for sample in part.samples]
         self.classes, self.pool = classes, Pool.of(everything)
         self.pool.shares(spec.split)
-        images = text.count(sum(sample.error is None for sample in everything), "image")
+        usable = sum(sample.error is None for sample in everything)
+        more = f" {len(everything) - usable:,} more will be skipped." * (usable < len(everything))
         self._reporter.note(
-            f"Found {images} in {text.count(len(classes), 'class')}: {text.some(classes, 10)}."
+            f"Found {text.count(usable, 'image')} in {text.count(len(classes), 'class')}: "
+            f"{text.some(classes, 10)}.{more}"
         )
         if groups := Counter(sample.group for sample in everything if sample.group):
             regex = f"--group-pattern {spec.group_pattern} (a regular expression)"

@@ -82,7 +82,7 @@ class _Service:
                 inputs = self._inputs(await request.body(), kind)
                 answers = await run_in_threadpool(self._predict, inputs)
         except BadInput as refusal:
-            self._reporter.note(f"{start:%H:%M:%S}  refused: {text.cut(str(refusal), 60)}")
+            self._reporter.note(f"{start:%H:%M:%S}  refused: {refusal}")
             return _JsonLine({"error": str(refusal)}, 400)
         done = text.count(len(answers), "row" if self._columns else "image")
         took = (datetime.now() - start) // timedelta(milliseconds=1)

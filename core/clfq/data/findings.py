@@ -81,12 +81,12 @@ class Findings:
         within = [group for group in self.copies if len(_sides(group)) <= 1]
         scored = sum(len({s.split for s in group} - {None}) > 1 for group in self.across)
         kinds = [
-            (self.conflicts, "under more than one label, and kept under each"),
+            (self.conflicts, "with more than one label, each of which is kept"),
             (self.across, f"in more than one of your splits ({scored} of them still scored)"),
-            (within, "with copies, kept within one split"),
+            (within, "with copies, which stay in one split"),
         ]
         notes = [
-            f"{text.count(len(groups), 'picture')} {what}: "
+            f"Found {text.count(len(groups), 'picture')} {what}: "
             f"{_example(groups[0])}{', and others' * (len(groups) > 1)}."
             for groups, what in kinds
             if groups

@@ -156,7 +156,7 @@ def check_classes(classes: Collection[str], paths: Collection[str] = ()) -> None
     if not classes:
         raise BadInput(
             "No labels were found: the images are all in one folder, as if of one class, "
-            f"and their names give no classes. {_FOLDER_ABOVE}\nOtherwise: {_HOW_TO_LABEL}"
+            f"and their names give no classes. {_FOLDER_ABOVE}\n{_HOW_TO_LABEL}"
             + _first_words(paths)
         )
     if len(classes) == 1:

@@ -129,6 +129,7 @@ def _notes(fitting: Fitting, trainer: Trainer, spec: dict[str, Any]) -> list[str
     augment = "--augment strong"
     if fitting.stage == "head" and spec["lr"]:  # a head's rate would not suit fine-tuning
         augment = f"`submit train` with {augment} and no --lr"
+    augment += ", which also fine-tunes" * (fitting.stage == "head")
     untried = {
         augment: spec["augment"] != "strong" and spec["tune"] != "head",
         "a pretrained --model": not fitting.features,
