@@ -29,14 +29,14 @@ def took(job: Job) -> str:
     return text.duration(max(0, (end - job.started_at).total_seconds()))
 
 
-def listing(jobs: Sequence[Job]) -> list[str]:
+def listing(jobs: Sequence[Job], by_phase: bool = False) -> list[str]:
     """The detail is cut to fit, so the users are named only when there are others."""
     today = datetime.now().astimezone().date()
     times = [job.submitted_at.astimezone() for job in jobs]
     columns: dict[str, list[str]] = {
         "JOB": [str(job.id) for job in jobs],
         "KIND": ["trial" if job.sweep else job.kind for job in jobs],
-        "STATE": [job.phase for job in jobs],
+        "STATE": [job.phase if by_phase else job.state for job in jobs],
         "USER": [job.user for job in jobs],
         "SENT": [f"{time:%H:%M}" if time.date() == today else f"{time:%m-%d}" for time in times],
         "TOOK": list(map(took, jobs)),

@@ -71,7 +71,7 @@ def _screen(now: Overview, height: int) -> list[str]:
     idle = (
         "A worker is still winding up a job that has ended." if stopping else "Nothing is running."
     )
-    active = describe.listing(now.jobs) if now.jobs else [idle]
+    active = describe.listing(now.jobs, by_phase=True) if now.jobs else [idle]
     return lines + _cut(active, max(3, height - len(lines)))
 
 

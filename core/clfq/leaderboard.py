@@ -34,7 +34,7 @@ def ranked(sweep: Job, jobs: Sequence[Job]) -> list[Trial]:
         if (lost := found.state in ("failed", "cancelled")) or not found.metrics:
             return 2 + lost, found.id
         # One that was stopped has no calibrated model, and so only its curve's softened loss.
-        loss = found.metrics.get("val_log_loss", found.metrics.get("val_adjusted_loss", 0))
+        loss = found.metrics.get("val_log_loss", found.metrics.get("val_calibrated_loss", 0))
         score = loss if metric == "loss" else -found.metrics[f"val_{metric}"]
         return found.state == "stopped", score, loss, found.id
 

@@ -44,6 +44,11 @@ def lines(numbers: Sequence[int]) -> str:
     return f"lines {shown}" if len(numbers) > 1 else f"line {shown}"
 
 
+def curve(name: str) -> str:
+    """As users see it. They would take a calibrated loss for the calibrated model's."""
+    return name.replace("calibrated_", "adjusted_")
+
+
 def model(name: str) -> str:
     """A job's model, or a registered version's URI, in words."""
     name = re.sub(r"^job:([0-9]+)$", r"job \1", name)

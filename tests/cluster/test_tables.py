@@ -96,7 +96,7 @@ def test_a_missing_column_or_the_wrong_kind_of_data_is_refused_at_once(
         "needs the column city": ["predict", model["id"], tmp_path / "new.csv"],
         "trained on a table": ["predict", model["id"], colours],
         "--size is for images": ["train", table, "--size", 32],
-        "give auto, mlp or gbdt": ["train", table, "--model", "cnn"],
+        "give auto, mlp": ["train", table, "--model", "cnn"],
         "holds images": ["train", colours, "--model", "gbdt"],
     }.items():
         assert words in local.run("submit", *arguments, expect=2).stderr

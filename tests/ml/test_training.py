@@ -84,7 +84,7 @@ def test_a_class_with_one_validation_image_does_not_outvote_the_others():
     but_the_one, but_half_the_rest = right.clone(), right.clone()
     but_the_one[-1], but_half_the_rest[:10] = right[0], right[-1]
     losses = [
-        trainer._measure("val", logits, labels)["val/adjusted_loss"]
+        trainer._measure("val", logits, labels)["val/calibrated_loss"]
         for logits in (but_the_one, but_half_the_rest)
     ]
     assert losses[0] < losses[1]

@@ -89,7 +89,7 @@ def test_a_wide_range_is_searched_on_a_log_scale_and_whole_numbers_stay_whole():
 
 @given(st.lists(st.floats(0.1, 2), min_size=1, max_size=24, unique=True))
 def test_halving_never_stops_the_best_trial_so_far_and_spares_the_first_two(losses):
-    curves = [[{"val/accuracy": 0, "val/adjusted_loss": loss}] * 2 for loss in losses]
+    curves = [[{"val/accuracy": 0, "val/calibrated_loss": loss}] * 2 for loss in losses]
     for number, curve in enumerate(curves):
         behind = is_behind(curve, 18, [(other, 18) for other in curves[:number]], "loss")
         earlier = losses[: number + 1]

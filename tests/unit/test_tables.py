@@ -326,7 +326,7 @@ def test_a_request_that_mlflow_left_no_column_is_told_which_are_needed(read):
 def test_a_missing_column_is_told_beside_those_that_it_may_have_been_renamed_to(read):
     columns = list(map(vars, read(CLEAN).columns))
     said = refusal(match, columns, [name.replace("city", "town") for name in HEADER])
-    assert "the column city," in said and "rename it: town." in said and "--ignore city" in said
+    assert "the column city," in said and "Unused: town." in said and "--ignore city" in said
 
 
 def test_a_dry_run_gives_the_split_that_a_worker_will(read):
@@ -482,9 +482,17 @@ def test_the_sheet_to_predict_has_no_labels_and_is_no_legend(read):
     assert len(model.predicting(workbook(legend=legend, old=[HEADER, *ROWS])).features) == len(ROWS)
 
 
+@pytest.mark.parametrize("corner", ["stat", ""])
+def test_a_sheet_of_statistics_is_not_taken_for_rows_to_predict(read, corner):
+    stats = [[corner, *HEADER[:-1]], ["mean", *ROWS[0][:-1]], ["max", *ROWS[1][:-1]]]
+    book = workbook(old=[HEADER, *ROWS], stats=stats)
+    assert "several sheets" in refusal(read(CLEAN).predicting, book)
+
+
 def test_the_sheet_to_train_on_is_the_one_with_labels(read):
-    unlabelled = [HEADER, *([*row[:-1], ""] for row in ROWS)]
-    book = workbook(new=unlabelled, old=[["Title"], HEADER, *ROWS])
+    unlabelled = [HEADER, *([*row[:-1], "?"] for row in ROWS)]
+    legend = [[name, "what it means"] for name in reversed(HEADER)]
+    book = workbook(legend=legend, new=unlabelled, old=[["Title"], HEADER, *ROWS])
     assert read(book, "a.xlsx", label="churn").classes == ["no", "yes"]
     both = workbook(new=[HEADER, *ROWS[:9]], old=[HEADER, *ROWS])
     assert "several sheets" in refusal(read, both, "a.xlsx", label="churn")

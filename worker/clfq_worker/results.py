@@ -149,7 +149,7 @@ def stopped(context: Context, resumable: Resumable[Any]) -> Outcome:
     note = f"Stopped after epoch {len(at.curves)} of {planned}, as other trials were ahead by then."
     context.log(note)
     result = {"stopped": True, "epochs": len(at.curves), "notes": [note]}
-    result["metrics"] = metrics | {"val_adjusted_loss": best["val/adjusted_loss"]}
+    result["metrics"] = metrics | {"val_calibrated_loss": best["val/calibrated_loss"]}
     output = {"params": {"stopped_at_epoch": len(at.curves)}}
     return Outcome(
         output=output, result=(context.job.result or {}) | result, points=resumable.points()

@@ -7,6 +7,7 @@ from itertools import count
 
 import torch
 
+from clfq import text
 from clfq.jobs.record import Point, Progress
 from clfq.ml import checkpoint
 from clfq.ml.learner import Learner
@@ -123,7 +124,7 @@ class Resumable[L: Learner]:
             self._context.log(f"out of memory: each batch now runs in parts of {at.micro_batch}")
         for values in ended:
             self._epochs_logged += 1
-            scores = "  ".join(f"{name} {value:.4f}" for name, value in values.items())
+            scores = "  ".join(f"{text.curve(name)} {value:.4f}" for name, value in values.items())
             if self._on_record:
                 self._context.log(
                     f"epoch {self._epochs_logged}/{self.learner.recipe.epochs}  {scores}"

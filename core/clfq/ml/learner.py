@@ -35,7 +35,7 @@ def merit(point: Mapping[str, float], metric: str) -> list[float]:
     by = judge(point)
     return [
         *([] if metric == "loss" else [point[f"{by}/{metric}"]]),
-        -point[f"{by}/adjusted_loss"],
+        -point[f"{by}/calibrated_loss"],
     ]
 
 
@@ -73,7 +73,7 @@ class Learner(ABC):
         point["loss"] = functional.cross_entropy(logits, labels).item()
         # Calibrated, the loss forgives overconfidence, and is far less noisy than accuracy.
         by_class = None if self.weights is None else 1 / torch.from_numpy(scores.support + _FEW)
-        point["adjusted_loss"] = best_temperature(logits, labels, by_class)[1]
+        point["calibrated_loss"] = best_temperature(logits, labels, by_class)[1]
         return {f"{split}/{name}": value for name, value in point.items()}
 
     def _record(self, point: dict[str, float]) -> bool:

@@ -53,7 +53,7 @@ def _chart(title: str, x_label: str, lines: Mapping[str, Line], kept: int | None
 
 def curve(curves: Sequence[Mapping[str, float]], what: str, best_epoch: int, of: str) -> str:
     keys = {split: f"{split}/{what}" for split in ("train", "val")}
-    keys["adjusted"] = f"{judge(curves[0])}/adjusted_{what}"
+    keys["adjusted"] = f"{judge(curves[0])}/calibrated_{what}"
     lines = {
         name: [(epoch, point[key]) for epoch, point in enumerate(curves, 1)]
         for name, key in keys.items()

@@ -108,7 +108,7 @@ class SweepSpec(TrainSpec):
                 fit = [n for n in TRIED if n not in foreign(noun)]
                 hint = f" Did you mean {close}?" if (close := meant(name, fit)) else ""
                 raise BadInput(
-                    f"--try has no option {name}.{hint} This sweep can try {', '.join(fit).replace('_', '-')}."
+                    f"--try has no option {name}.{hint} This sweep can try {', '.join(fit)}."
                 )
             if name in self.model_fields_set and self.given([name]) and not self.recipe:
                 raise BadInput(f"Give either {flag(name)} or --try {name}=...")

@@ -103,7 +103,7 @@ def _milliseconds(time: datetime | None) -> int | None:
 
 def _curves(points: Sequence[Point]) -> list[Metric]:
     return [
-        Metric(name, value, point.time_ms, point.epoch)
+        Metric(text.curve(name), value, point.time_ms, point.epoch)
         for point in points
         for name, value in point.values.items()
     ]

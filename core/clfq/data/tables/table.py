@@ -151,7 +151,7 @@ class Table:
 
     def notes(self) -> list[str]:
         skipped = [f"{text.lines(lines)} ({reason})" for reason, lines in self._skipped.items()]
-        notes = [f"Skipped in {self.name}, as not data: {'; '.join(skipped)}."] if skipped else []
+        notes = [f"Left out of {self.name}, as not data: {'; '.join(skipped)}."] if skipped else []
         gone = {line for lines in self._skipped.values() for line in lines}
         if short := [line for line in self._grid.short if line not in gone]:
             notes.append(
