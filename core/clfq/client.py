@@ -341,7 +341,7 @@ class Client:
         from clfq import models
 
         if values.is_job(name):
-            raise BadInput(f"The model comes first, then its name: promote {name} {_named(model)}")
+            raise BadInput(f"The model comes first: clfq promote {name} {_named(model)}")
         name, alias = models.name_and_alias(name)
         uri = models.uri_of(self.cluster, _named(model))
         with models.registry(self.cluster) as registry:

@@ -86,7 +86,9 @@ class _Service:
             return _JsonLine({"error": str(refusal)}, 400)
         done = text.count(len(answers), "row" if self._columns else "image")
         took = (datetime.now() - start) // timedelta(milliseconds=1)
-        self._reporter.note(f"{start:%H:%M:%S}  {done} in {took:,} ms")
+        errors = [answer["error"] for answer in answers if answer["error"]]
+        failed = f"; {len(errors):,} could not be read: {text.some(errors, 1)}" * bool(errors)
+        self._reporter.note(f"{start:%H:%M:%S}  {done} in {took:,} ms{failed}")
         return _JsonLine({"predictions": answers})
 
     async def _for_files(self, request: Request) -> list[dict[str, Any]]:
@@ -104,7 +106,7 @@ class _Service:
                 raise BadInput("curl's -d drops bytes from an image. Write -F image=@photo.jpg")
             return [body]
         advice = (
-            "Send JSON: an object with a key for each column, or a list of such objects."
+            "This model takes rows. Send JSON: an object with a key for each column, or a list."
             if self._columns
             else 'Send an image as the body, or as a form\'s file, or {"inputs": ["BASE64", ...]}.'
         )

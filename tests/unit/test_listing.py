@@ -155,7 +155,7 @@ def test_other_readings_and_ignored_files_are_noted(folder):
 @pytest.mark.parametrize("model", ["2", "churn@prod", "models:/churn/1"])
 def test_data_before_the_model_is_told_the_order(folder, model):
     spec = PredictSpec.parse(model=str(folder.make("1.jpg").root), data=model)
-    with pytest.raises(BadInput, match=f"comes first: predict {model} /"):
+    with pytest.raises(BadInput, match=f"comes first: clfq submit predict {model} /"):
         prepare(spec, folder.settings, None, Reporter(), None)
 
 

@@ -25,6 +25,7 @@ from clfq_worker.resumable import Resumable
 
 _IN_RECIPE = {*TRIED, *DECODING, "weights", "metric", "recall", "epsilon", "init", "layers"}
 _FEW_SCORED = 20
+_NEAR_ENOUGH = 0.05  # to a --recall
 
 
 @dataclass
@@ -80,6 +81,8 @@ def conclude(
         _check_not_diverged(at.curves, len(trained.classes))
         rate = " Try a lower --lr, or the default." * bool(job.spec["lr"])
         warnings.append(f"{verdict}{rate} Check that these are the labels you meant.")
+    if scores:
+        warnings += _missed(recalls(context, trained.classes), trained, scores)
     shown = [*warnings, *notes]
     if scores and (unscored := list(compress(trained.classes, scores.support == 0))):
         shown.append(f"No {trained.split} {job.noun} is of these classes: {text.some(unscored)}.")
@@ -175,6 +178,16 @@ def _threshold_notes(trained: Trained, noun: str) -> Iterator[str]:
             f"Class {trained.classes[label]} is the answer once its probability reaches "
             f"{threshold:.3g}, which finds {' and '.join(found)}."
         )
+
+
+def _missed(wanted: Mapping[int, float], trained: Trained, scores: Scores) -> Iterator[str]:
+    for label, share in wanted.items():
+        if (found := scores.per_class["recall"][label]) < share - _NEAR_ENOUGH:
+            yield (
+                f"Class {trained.classes[label]} has a {trained.split} recall of {found:.0%}, not "
+                f"the {share:.0%} that --recall asked for. The threshold is only as good as the "
+                "validation set: ask for more than you need, or give more data."
+            )
 
 
 def _recipe(context: Context, settled: Mapping[str, Any]) -> bytes:

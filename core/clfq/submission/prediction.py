@@ -53,7 +53,8 @@ class Prediction(Submission):
         swapped = Path(spec.model).exists() and not Path(spec.data).exists()
         if swapped and models.is_plainly_one(spec.data):
             raise BadInput(
-                f"The model comes first: {spec.kind} {spec.data} {shlex.quote(spec.model)}"
+                "The model comes first: "
+                f"clfq submit {spec.kind} {spec.data} {shlex.quote(spec.model)}"
             )
         if not (model := models.in_folder(spec.model)):
             models.check_written(spec.model)

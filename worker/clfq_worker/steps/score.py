@@ -38,6 +38,7 @@ class Gathered(NamedTuple):
     contents: NDArray[np.uint64]
     notes: list[str]
     evidence: Callable[[list[Pick]], Evidence]
+    named: Callable[[list[int]], str]  # the inputs at these places, for a note
     warnings: Sequence[str] = ()  # the gravest of the notes
 
 
@@ -66,9 +67,10 @@ def run(context: Context) -> Outcome:
     )
 
     unknown = {label: count for label, count in written.items() if label and label not in numbers}
+    unlabelled = [row for row, label in enumerate(found.labels.tolist()) if label is None]
     cases = [
         (trained_on.sum(), _TRAINED_ON[job.noun]),
-        (written[None], "with no label"),
+        (len(unlabelled), f"with no label: {found.named(unlabelled)}"),
     ]
     notes = [
         f"Left out {text.count(int(count), job.noun)} {what}." for count, what in cases if count
@@ -126,6 +128,7 @@ def _images(context: Context) -> Gathered:
         explain.hashes(predicted.contents()),
         [note] if unread else [],
         lambda picks: Evidence(explain.slips_of_files(context, predicted, picks)),
+        lambda rows: text.some([samples[row].path for row in rows]),
     )
 
 
@@ -149,4 +152,10 @@ def _rows(context: Context) -> Gathered:
 
     odd = explain_rows.unseen_findings(context, outputs)
     notes = [*odd.warnings, *[note] * bool(failed), *odd.notes, *listing.notes]
-    return Gathered(**whole, notes=notes, evidence=evidence, warnings=odd.warnings)
+    return Gathered(
+        **whole,
+        notes=notes,
+        evidence=evidence,
+        named=lambda rows: text.lines(lines[rows].tolist()),
+        warnings=odd.warnings,
+    )
