@@ -291,6 +291,14 @@ def test_answers_that_are_not_the_likeliest_are_counted(local, table, tmp_path):
     assert favoured > 1 and job.result["notes"][0].startswith(f"For {favoured} rows the prediction")
 
 
+def test_a_recall_that_test_misses_is_a_warning(local, table, tmp_path):
+    other = {"yes": "no", "no": "yes", "churn": "churn"}
+    swapped = [[*row[:-1], other[row[-1]]] for row in customers(seed=5)]
+    (test := tmp_path / "swapped.csv").write_text(as_csv(swapped))
+    job = local.client.train(table, model="gbdt", test_data=test, recall="yes=0.8")
+    assert any("not the 80%" in said for said in finished(local, job).result["warnings"])
+
+
 def test_predictions_go_down_a_pipe_alone(local, model, table, tmp_path):
     piped = local.run("submit", "predict", model["id"], table, "-o", "-")
     job = re.search(r"Job (\d+) .* succeeded", piped.stderr)[1]
@@ -330,6 +338,8 @@ def test_an_extra_word_is_named_with_what_it_was_likely_for(local, table, tmp_pa
     )
     spaced = local.run("submit", "sweep", table, "--try", "model=gbdt,", "mlp", expect=2)
     assert "comma: model=gbdt,mlp" in spaced.stderr
+    more = local.run("submit", "sweep", table, "--try", "lr=1", "2", "seed=1..3", expect=2)
+    assert "--try lr=1,2 --try seed=1..3" in more.stderr
     (tmp_path / "my file.csv").touch()
     unquoted = local.run("submit", "train", "a.csv", "--ignore", "Defect", "type", expect=2)
     assert "'Defect type'" in unquoted.stderr
