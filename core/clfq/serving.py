@@ -70,6 +70,7 @@ class _Service:
 
     async def explain(self, request: Request, unknown: Exception | None = None) -> Response:
         if unknown:
+            self._reporter.note(f"{datetime.now():%H:%M:%S}  nothing at {request.url.path}")
             return PlainTextResponse(f"There is nothing at this path. {self.usage}\n", 404)
         return PlainTextResponse(f"{self.usage}\n")
 

@@ -520,6 +520,13 @@ def test_the_unit_in_a_columns_name_is_taken_and_no_other_whatever_the_other_row
         assert [masses[row] for row in found.errors] == [m for m in masses if m == "42 kg"]
 
 
+def test_a_unit_that_training_never_named_is_an_error_whatever_the_other_rows(read):
+    model = read(CLEAN)
+    for cells in (["6 months"], ["6 months"] * 3, [6, 40, "6 months", "$22"]):
+        found = model.predicting(as_csv([[*ROWS[0][:3], cell, *ROWS[0][4:]] for cell in cells]))
+        assert [cells[row] for row in found.errors] == [c for c in cells if c == "6 months"]
+
+
 @pytest.mark.parametrize("saved", [lambda rows: workbook(a=rows), lambda r: as_csv(r[1:], r[0])])
 def test_a_footnote_beside_a_margin_and_a_row_of_blanks_get_no_prediction(read, saved):
     rows = [HEADER, *ROWS[:30], [999, *[None] * 5], ["* scale changed in May", *[None] * 5]]

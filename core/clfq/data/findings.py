@@ -81,7 +81,7 @@ class Findings:
         within = [group for group in self.copies if len(_sides(group)) <= 1]
         scored = sum(len({s.split for s in group} - {None}) > 1 for group in self.across)
         kinds = [
-            (self.conflicts, "with more than one label, each of which is kept"),
+            (self.conflicts, "filed under several classes"),
             (self.across, f"in more than one of your splits ({scored} of them still scored)"),
             (within, "with copies, which stay in one split"),
         ]

@@ -14,7 +14,7 @@ from .. import BadInput
 from ..wording import cut, some
 from . import spelling
 from .cells import Cells, Readings, Sheet, Values
-from .spelling import FLAGS, MISSING, SCALES
+from .spelling import FLAGS, MISSING
 
 Index = NDArray[np.int64]
 
@@ -71,9 +71,8 @@ class Column:
         return some(shown, _EXAMPLES, len(self.categories))
 
     def unit_in(self, cells: Cells) -> str:
-        """Training's, or the header's. New data may add one, unless that changes the scale."""
-        added = "" if cells.unit in SCALES else cells.unit
-        return self.unit or spelling.named_unit(self.name) or added or cells.currency
+        """Training's, or the header's. New data may add a currency, but 6 months is not age 6."""
+        return self.unit or spelling.named_unit(self.name) or cells.currency
 
     def wanted(self, cells: Cells) -> str:
         """What a cell of a number or a date must be, in words."""
