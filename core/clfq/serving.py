@@ -70,7 +70,7 @@ class _Service:
 
     async def explain(self, request: Request, unknown: Exception | None = None) -> Response:
         if unknown:
-            self._reporter.note(f"{datetime.now():%H:%M:%S}  nothing at {request.url.path}")
+            self._log(f"nothing at {request.url.path}")
             return PlainTextResponse(f"There is nothing at this path. {self.usage}\n", 404)
         return PlainTextResponse(f"{self.usage}\n")
 
@@ -83,14 +83,18 @@ class _Service:
                 inputs = self._inputs(await request.body(), kind)
                 answers = await run_in_threadpool(self._predict, inputs)
         except BadInput as refusal:
-            self._reporter.note(f"{start:%H:%M:%S}  refused: {refusal}")
+            self._log(f"refused: {refusal}")
             return _JsonLine({"error": str(refusal)}, 400)
         done = text.count(len(answers), "row" if self._columns else "image")
         took = (datetime.now() - start) // timedelta(milliseconds=1)
         errors = [answer["error"] for answer in answers if answer["error"]]
         failed = f"; {len(errors):,} could not be read: {text.some(errors, 1)}" * bool(errors)
-        self._reporter.note(f"{start:%H:%M:%S}  {done} in {took:,} ms{failed}")
+        self._log(f"{done} in {took:,} ms{failed}")
         return _JsonLine({"predictions": answers})
+
+    def _log(self, words: str) -> None:
+        """One line, whatever the caller's text in it holds."""
+        self._reporter.note(f"{datetime.now():%H:%M:%S}  {' '.join(words.split())}")
 
     async def _for_files(self, request: Request) -> list[dict[str, Any]]:
         async with request.form() as form:
