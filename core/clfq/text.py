@@ -44,6 +44,11 @@ def lines(numbers: Sequence[int]) -> str:
     return f"lines {shown}" if len(numbers) > 1 else f"line {shown}"
 
 
+def skips(notes: Sequence[str]) -> list[str]:
+    """Those of a dataset's notes that name inputs which could not be used."""
+    return [note for note in notes if note.startswith("Skipped")]
+
+
 def curve(name: str) -> str:
     """As users see it. They would take a calibrated loss for the calibrated model's."""
     return name.replace("calibrated_", "adjusted_")

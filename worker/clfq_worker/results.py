@@ -86,7 +86,7 @@ def conclude(
     shown = [*warnings, *notes]
     if scores and (unscored := list(compress(trained.classes, scores.support == 0))):
         shown.append(f"No {trained.split} {job.noun} is of these classes: {text.some(unscored)}.")
-    shown += [note for note in dataset["notes"] if note.startswith("Skipped")]
+    shown += text.skips(dataset["notes"])
     if conflicts := dataset.get("label_conflicts"):
         shown.append(f"{text.count(conflicts, 'picture')} under several labels: see dataset.html.")
     kept = f"; kept epoch {at.best_epoch}" * bool(at.best_epoch and not trained.curves_of)

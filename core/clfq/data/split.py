@@ -82,7 +82,7 @@ def check_held_out(
 ) -> None:
     for name in SPLITS[1:]:
         if (data := spec[f"{name}_data"]) and not counts[name]:
-            skips = " ".join(note for note in notes if note.startswith("Skipped"))
+            skips = " ".join(text.skips(notes))
             raise BadInput(f"Nothing in --{name}-data {data} can be scored. {skips}")
 
 
