@@ -271,6 +271,11 @@ def _by_class(result: dict[str, Any]) -> list[str]:
     return lines
 
 
+def predicting(model: int | str, noun: str | None, data: str = "") -> str:
+    data = data or ("FOLDER" if noun == "image" else "TABLE")
+    return f"clfq submit predict {model} {shlex.quote(data)} -o predictions.csv"
+
+
 def _next(job: Job, linked: bool, delivered: bool) -> list[str]:
     if not job.finished:
         return [f"clfq wait {job.id}"]
@@ -290,9 +295,8 @@ def _next(job: Job, linked: bool, delivered: bool) -> list[str]:
         return [f"clfq fetch {job.id}  (the report, report.html)"]
     if _stopped(job):
         return [f"clfq status {job.sweep}"]
-    other = "FOLDER" if job.noun == "image" else "TABLE"
-    data = job.spec["data"] if job.spec["data"].startswith("sample:") else other
-    commands = [f"clfq submit predict {job.id} {shlex.quote(data)} -o predictions.csv"]
+    sample = job.spec["data"] if job.spec["data"].startswith("sample:") else ""
+    commands = [predicting(job.id, job.noun, sample)]
     if job.kind == "sweep":
         commands.append(f"clfq promote {job.id} NAME@prod")
     commands.append(f"clfq fetch {job.id}  (the model, and its report.html)")

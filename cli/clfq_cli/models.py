@@ -6,7 +6,7 @@ import typer
 
 from clfq.client import Client
 from clfq.cluster.home import LOOPBACK
-from clfq_cli.describe import accuracy
+from clfq_cli.describe import accuracy, listed, predicting
 from clfq_cli.helping import Commands
 from clfq_cli.options import Json, ModelArgument
 from clfq_cli.terminal import say, say_json, table, terminal, wrapped
@@ -62,7 +62,8 @@ def promote(
     if as_json:
         return say_json(done)
     replaced = f" It replaces {_in_words(done.replaces)}." if done.replaces else ""
-    return say(*wrapped("", f"{name} is {_in_words(done.model)}.{replaced}"))
+    uses = [("Next", predicting(name, done.model.takes)), ("", f"clfq serve {name}")]
+    return say(*wrapped("", f"{name} is {_in_words(done.model)}.{replaced}"), *listed(uses))
 
 
 @app.command()

@@ -4,7 +4,7 @@ import json
 import re
 import shutil
 import sys
-import time
+import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -67,8 +67,8 @@ class Terminal(Reporter):
         self._bar: Progress | None = None
         self._board: Live | None = None
         self._label = ""
-        self._line = ""  # the last plain line, and when the next may come
-        self._due = 0.0
+        self._line = self._printed = ""  # the latest plain line, and the last that was shown
+        self._timer: threading.Timer | None = None
         self._warned: set[str] = set()
 
     @property
@@ -113,17 +113,29 @@ class Terminal(Reporter):
         if self.is_live:
             self._draw(printable(label), done, total, status)
         else:
-            self._print(printable(label), status, complete=0 < total == done)
+            # Files are this machine's own chores, of no interest once they are quickly over.
+            self._print(printable(label), status, 0 < total == done, quiet=unit == "file")
         self._label = printable(label)
 
-    def _print(self, label: str, status: str, complete: bool) -> None:
-        """An activity that is over within a second gets one line, or none if it has no total."""
-        line, now = ": ".join(filter(None, (label, status))), time.monotonic()
+    def _print(self, label: str, status: str, complete: bool, quiet: bool) -> None:
+        """A timer shows the line, since the activity may not report again until it is over."""
         if label != self._label:
-            self._due = now + 1
-        if line != self._line and (complete or now > self._due):
-            print(line, file=sys.stderr, flush=True)
-            self._line, self._due = line, now + _PLAIN_SECONDS
+            self.clear()
+        self._line = ": ".join(filter(None, (label, status)))
+        shown = self._printed.startswith(label)
+        if complete:
+            self.clear()
+            if shown or not quiet:
+                self._flush()
+        elif not (self._timer and self._timer.is_alive()):
+            self._timer = threading.Timer(_PLAIN_SECONDS if shown else 1, self._flush)
+            self._timer.daemon = True
+            self._timer.start()
+
+    def _flush(self) -> None:
+        if (line := self._line) != self._printed:
+            self._printed = line
+            sys.stderr.write(f"{line}\n")
 
     def _draw(self, label: str, done: int, total: int, status: str) -> None:
         if self._bar is None or label != self._label:
@@ -136,7 +148,9 @@ class Terminal(Reporter):
     def clear(self) -> None:
         if shown := self._bar or self._board:
             shown.stop()
-        self._bar = self._board = None
+        if self._timer:
+            self._timer.cancel()
+        self._bar = self._board = self._timer = None
 
 
 def _new_bar(measured: bool) -> Progress:

@@ -299,7 +299,10 @@ class Client:
         from clfq import models, outputs
 
         named = _named(job)
-        found = self.status(job) if values.is_job(named) else models.find(self.cluster, named).job
+        by_name = not values.is_job(named)
+        found = (
+            models.find(self.cluster, named, self._reporter).job if by_name else self.status(job)
+        )
         if not found:
             raise BadInput(f"{named} has no job here whose files are kept. Get it from MLflow.")
         ending = ".csv" if found.kind == "predict" else "-onnx" * (format == "onnx")
@@ -346,8 +349,7 @@ class Client:
         uri = models.uri_of(self.cluster, _named(model))
         with models.registry(self.cluster) as registry:
             done = registry.promote(uri, name, alias)
-        if note := models.if_beaten(self.cluster, _named(model)):
-            self._reporter.note(note)
+        models.note_if_beaten(self.cluster, _named(model), self._reporter)
         return done
 
     def serve(self, model: PathLike | JobLike, port: int = 5001, listen: str = LOOPBACK) -> None:
@@ -377,8 +379,9 @@ class Client:
     def _bundle(self, model: PathLike | JobLike) -> tuple[str, Mapping[str, bytes]]:
         from clfq import models
 
-        found = models.in_folder(_named(model)) or models.find(self.cluster, _named(model))
-        if not (files := found.files or found.bundle(self.cluster)):
+        named = _named(model)
+        found = models.in_folder(named) or models.find(self.cluster, named, self._reporter)
+        if not (files := found.bundle()):
             raise BadInput(f"{found.name} has not finished. Wait for it first.")
         return text.model(found.name), files
 

@@ -5,6 +5,8 @@ from typing import Any
 
 from clfq.jobs.record import Job, Record
 
+_NEGLIGIBLE = 0.03  # of the best one's loss or error rate
+
 
 class Trial(Record):
     id: int
@@ -17,7 +19,6 @@ class Trial(Record):
 
 def ranked(sweep: Job, jobs: Sequence[Job]) -> list[Trial]:
     """Those that ran to their end come before those that were stopped."""
-    metric = sweep.spec["metric"]
 
     def trial(job: Job) -> Trial:
         result, at = job.result or {}, job.progress
@@ -33,9 +34,24 @@ def ranked(sweep: Job, jobs: Sequence[Job]) -> list[Trial]:
     def place(found: Trial) -> tuple[float, ...]:
         if (lost := found.state in ("failed", "cancelled")) or not found.metrics:
             return 2 + lost, found.id
-        # One that was stopped has no calibrated model, and so only its curve's softened loss.
-        loss = found.metrics.get("val_log_loss", found.metrics.get("val_calibrated_loss", 0))
-        score = loss if metric == "loss" else -found.metrics[f"val_{metric}"]
-        return found.state == "stopped", score, loss, found.id
+        return found.state == "stopped", _cost(sweep, found), _loss(found), found.id
 
     return sorted(map(trial, jobs), key=place)
+
+
+def about_equal(sweep: Job, trials: Sequence[Trial]) -> bool:
+    """Whether all ran to their end, with scores that no one would choose between."""
+    if any(trial.state != "succeeded" for trial in trials):
+        return False
+    costs = [_cost(sweep, trial) for trial in trials]
+    return max(costs) <= min(costs) * (1 + _NEGLIGIBLE)
+
+
+def _loss(trial: Trial) -> float:
+    """One that was stopped has no calibrated model, and so only its curve's softened loss."""
+    return trial.metrics.get("val_log_loss", trial.metrics.get("val_calibrated_loss", 0))
+
+
+def _cost(sweep: Job, trial: Trial) -> float:
+    metric = sweep.spec["metric"]
+    return _loss(trial) if metric == "loss" else 1 - trial.metrics[f"val_{metric}"]

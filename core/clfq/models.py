@@ -2,16 +2,19 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from clfq import values
+from clfq import text, values
 from clfq.cluster.join import Cluster
 from clfq.errors import BadInput
 from clfq.jobs.record import Job
 from clfq.ml import BUNDLE_CONFIG, BUNDLE_FILES
+from clfq.reporter import Reporter
 from clfq.specs import DATASET_KINDS, MODEL_KINDS
+from clfq.store.blobs import Store
+from clfq.tracking.versions import Version
 
 if TYPE_CHECKING:
     from clfq.tracking.registry import Registry
@@ -26,17 +29,19 @@ class Model(NamedTuple):
     name: str  # for good: an alias is resolved
     job: Job | None = None
     files: dict[str, bytes] = {}
+    store: Store | None = None  # which holds the job's files
 
-    def bundle(self, cluster: Cluster, names: tuple[str, ...] = BUNDLE_FILES) -> dict[str, bytes]:
-        if not self.job:
+    def bundle(self, names: tuple[str, ...] = BUNDLE_FILES) -> dict[str, bytes]:
+        if not (self.job and self.store):
             return self.files
-        return {n: cluster.store.read(self.job.files[n]) for n in names if n in self.job.files}
+        return {n: self.store.read(self.job.files[n]) for n in names if n in self.job.files}
 
-    def config(self, cluster: Cluster) -> dict[str, Any] | None:
+    def config(self) -> dict[str, Any]:
+        """Empty until the job has made the model."""
         from clfq.ml.bundle import read_config
 
-        files = self.bundle(cluster, (BUNDLE_CONFIG,))
-        return read_config(files) if files else None
+        files = self.bundle((BUNDLE_CONFIG,))
+        return read_config(files) if files else {}
 
 
 def name_and_alias(written: str) -> tuple[str, str | None]:
@@ -84,16 +89,19 @@ def in_folder(model: str) -> Model | None:
     return Model(model, files=read_folder(model))
 
 
-def find(cluster: Cluster, model: str) -> Model:
+def find(cluster: Cluster, model: str, reporter: Reporter) -> Model:
     check_written(model)
     if values.is_job(model):
         job = model_job(cluster, model)
-        return Model(f"job:{job.id}", job)
+        note_if_beaten(cluster, model, reporter)
+        return Model(f"job:{job.id}", job, store=cluster.store)
     with registry(cluster) as models:
         uri, uid = models.resolve(uri_of(cluster, model))
+        if not is_plainly_one(model):
+            _note_other_aliases(models.versions(model), reporter)
         for job in cluster.ledger.jobs(cluster.ledger.ids([uid] if uid else [])):
             if job.state == "succeeded" and not job.collected:
-                return Model(uri, job)
+                return Model(uri, job, store=cluster.store)
         return Model(uri, files=models.download(uri))
 
 
@@ -113,18 +121,26 @@ def uri_of(cluster: Cluster, model: str) -> str:
     raise BadInput(f"Job {job.id} has not finished. First: clfq wait {job.id}")
 
 
-def if_beaten(cluster: Cluster, model: str) -> str | None:
+def _note_other_aliases(versions: Sequence[Version], reporter: Reporter) -> None:
+    """A name by itself is easily taken for the version that is in use."""
+    latest, *older = versions
+    if others := [f"{v.name}@{alias} is version {v.version}" for v in older for alias in v.aliases]:
+        reporter.note(
+            f"{latest.name} by itself is its latest version, {latest.version}; {text.some(others)}."
+        )
+
+
+def note_if_beaten(cluster: Cluster, model: str, reporter: Reporter) -> None:
     """A trial's number is easily taken for its sweep's."""
     if not values.is_job(model):
-        return None
+        return
     job = cluster.ledger.job(values.parsed(values.job_id, model))
     winner = job.sweep and (cluster.ledger.job(job.sweep).result or {}).get("best_trial")
-    if not winner or winner == job.id:
-        return None
-    return (
-        f"This uses job {job.id}, a trial of sweep {job.sweep} that did not win. "
-        f"If you meant the winner, give {job.sweep} in its place."
-    )
+    if winner and winner != job.id:
+        reporter.note(
+            f"This uses job {job.id}, a trial of sweep {job.sweep} that did not win. "
+            f"If you meant the winner, give {job.sweep} in its place."
+        )
 
 
 def usable(job: Job) -> Job:

@@ -9,11 +9,13 @@ import shutil
 import signal
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import psutil
 import pyarrow.parquet as pq
 import pytest
 
+import clfq
 from clfq.specs.base import FOR_ROWS
 from support.machines import until
 from support.pictures import class_folders, encoded, photo
@@ -62,10 +64,16 @@ def test_with_no_data_it_trains_on_the_digits(local):
     assert json.loads(ran.stdout)["result"]["metrics"]["test_accuracy"] >= 0.98
 
 
-def test_a_second_train_decodes_and_uploads_nothing(local, colours, trained):
-    ran = local.run("submit", "train", colours, "--epochs", 1, "--seed", 5, "--json")
-    assert (trained.result["decoded"], json.loads(ran.stdout)["result"]["decoded"]) == (90, 0)
-    assert "Packing" not in ran.stderr
+def test_a_second_job_decodes_and_uploads_nothing(local, tmp_path):
+    folder = class_folders(tmp_path, 10, seed=7000)
+
+    def work(seed):
+        client = clfq.Client(home=local.home, reporter=(reporter := Mock()))
+        job = client.wait(client.preprocess(folder, seed=seed), 60)
+        doings = {call.args[0] for call in reporter.progress.call_args_list}
+        return job.result["decoded"], "Packing" in doings
+
+    assert (work(1), work(2)) == ((20, True), (0, False))
 
 
 def test_train_takes_a_preprocess_jobs_split_even_before_it_ends(local, tmp_path):
@@ -111,6 +119,11 @@ def test_predictions_have_a_row_for_each_input_in_order(local, trained, tmp_path
     lines = [json.loads(line) for line in (tmp_path / "p.jsonl").read_text().splitlines()]
     assert lines == pq.read_table(tmp_path / "p.parquet").to_pylist()
     assert lines[0]["path"] == "=copy.png"
+
+    with local.mlflow() as mlflow:
+        run = until(lambda: local.client.status(job["id"]).run_id)
+        (used,) = until(lambda: mlflow.get_run(run).inputs.dataset_inputs)
+    assert used.dataset.name == "new"
 
 
 def test_a_detached_prediction_is_written_by_wait(local, trained, colours, tmp_path):

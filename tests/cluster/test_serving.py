@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -45,6 +46,8 @@ def test_images_are_taken_in_every_form_but_a_path(local, trained, colours, tmp_
         inputs = [base64.b64encode(red).decode(), str(colours / "red/1.png")]
         assert answers(port, json={"inputs": inputs}) == ["red", None]
         assert {post(port, data=body).status_code for body in ("", "{", '{"a": 1}')} == {400}
+    log = (tmp_path / f"server-{port}.log").read_text()
+    assert re.search("3 images in .* ms; 1 could not be read", log) and log.count("refused") == 4
 
 
 def test_rows_are_taken_in_every_form_from_a_fetched_folder(local, churn, machine, tmp_path):
@@ -70,6 +73,12 @@ def test_rows_are_taken_in_every_form_from_a_fetched_folder(local, churn, machin
         } == {400}
         example = requests.get(f"http://127.0.0.1:{port}", timeout=60).text.split("'")[1]
         assert answers(port, data=example.encode()) in (["yes"], ["no"])
+
+
+def test_a_fetched_model_has_its_dry_run_with_no_stack(local, churn, machine, tmp_path):
+    model, alone = local.client.fetch(churn, tmp_path / "model"), machine()
+    assert "rows" in alone.run("submit", "predict", model, churn.source, "--dry-run").stdout
+    assert not alone.stack.exists()
 
 
 def test_a_request_gets_the_answers_that_a_dataframe_does(local, churn):

@@ -1,6 +1,7 @@
 """A team's day: a sweep, the registry, and then predictions and an evaluation by name."""
 
 import json
+import re
 import shutil
 import signal
 import statistics
@@ -129,6 +130,8 @@ def test_promote_says_what_it_replaces_and_an_alias_is_resolved_at_submit(
     assert local.client.promote("models:/paint/1", "paint@old").model.version == 1
     listed = [(v["version"], v["aliases"], v["job"]) for v in local.json("models", "paint")]
     assert listed == [(2, ["prod"], sweep["id"]), (1, ["old"], trained.id)]
+    bare = local.run("submit", "predict", "paint", colours, "--dry-run")
+    assert "version 2 of paint" in bare.stdout and "paint@old is version 1" in bare.stderr
     assert (
         "it has @prod, @old"
         in local.run("submit", "predict", "paint@new", colours, expect=2).stderr
@@ -212,7 +215,8 @@ def test_jobs_filters_top_and_a_dry_run(local, sweep, photos):
     waiting = local.client.train(photos, queue="nobody", experiment="idle")
     assert [job.id for job in local.client.jobs(experiment="idle")] == [waiting.id]
     screen = local.run("top").stdout
-    assert "nobody" in screen and "LOAD" in screen and "1 queued" in screen
+    assert "LOAD" in screen and "1 queued" in screen
+    assert re.search(r"^nobody +0 +0 +1 +0$", screen, re.MULTILINE)  # no worker, and one queued
     local.client.cancel(waiting)
     said = local.run("submit", "train", photos, "--dry-run").stdout
     assert "60 train, 20 test, 20 val" in said and local.client.jobs(1)[0].id == waiting.id

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clfq import BadInput, Job
-from clfq.leaderboard import Trial, ranked
+from clfq.leaderboard import Trial, about_equal, ranked
 from clfq.specs import SweepSpec
 from clfq_worker.halving import is_behind
 from clfq_worker.proposals import proposals
@@ -108,6 +108,25 @@ def test_a_trial_that_was_lost_or_stopped_never_outranks_one_that_ended():
     jobs = [job(1, "cancelled", 0.1), job(2, "succeeded", 0.2, stopped=True)]
     jobs += [job(3, "succeeded", 0.4), job(4, "succeeded", 0.3)]
     assert [trial.id for trial in ranked(jobs[0], jobs)] == [4, 3, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("metric", "scores", "last", "equal"),
+    [
+        ("loss", (0.400, 0.405), "succeeded", True),
+        ("loss", (0.003, 0.008), "succeeded", False),  # as with a rare class
+        ("loss", (0.400, 0.405), "stopped", False),
+        ("accuracy", (1, 1), "succeeded", True),
+        ("accuracy", (0.995, 0.99), "succeeded", False),
+    ],
+)
+def test_trials_are_about_equal_by_the_ratio_of_their_mistakes(metric, scores, last, equal):
+    name = "val_log_loss" if metric == "loss" else "val_accuracy"
+    trials = [
+        Trial(id=1, state=state, options={}, epochs=1, metrics={name: score})
+        for state, score in zip(("succeeded", last), scores, strict=True)
+    ]
+    assert about_equal(Job.model_construct(spec={"metric": metric}), trials) == equal
 
 
 def test_a_winner_is_at_an_edge_by_ratio_and_never_at_zero():

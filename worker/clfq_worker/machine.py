@@ -36,4 +36,5 @@ def device_status(slot: Slot, gpu: bool) -> tuple[str, int, int, int]:
                 return card.name, card.memory_used, card.memory_total, card.load
     memory = psutil.virtual_memory()
     name = "cpu" if not gpu else "Apple GPU" if slot.mps else "GPU"
-    return name, memory.total - memory.available, memory.total, round(psutil.cpu_percent())
+    load = psutil.cpu_percent() or psutil.cpu_percent(0.1)  # a thread's first call gives 0
+    return name, memory.total - memory.available, memory.total, round(load)

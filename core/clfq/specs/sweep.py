@@ -107,9 +107,8 @@ class SweepSpec(TrainSpec):
             if name not in TRIED:
                 fit = [n for n in TRIED if n not in foreign(noun)]
                 hint = f" Did you mean {close}?" if (close := meant(name, fit)) else ""
-                raise BadInput(
-                    f"--try has no option {name}.{hint} This sweep can try {', '.join(fit)}."
-                )
+                known = f"{hint} This sweep can try {', '.join(fit)}.".replace("_", "-")
+                raise BadInput(f"--try has no option {name.replace('_', '-')}.{known}")
             if name in self.model_fields_set and self.given([name]) and not self.recipe:
                 raise BadInput(f"Give either {flag(name)} or --try {name}=...")
             if re.fullmatch(r"[0-9.]+-[0-9.]+", written := self.ends(name)[0]):

@@ -59,11 +59,9 @@ class Prediction(Submission):
         if not (model := models.in_folder(spec.model)):
             models.check_written(spec.model)
         tabular = is_file_of_rows(spec.data, self._settings)
-        self._model = model = model or models.find(self._cluster, spec.model)
-        if note := model.job and models.if_beaten(self._cluster, spec.model):
-            reporter.note(note)
+        self._model = model = model or models.find(self._cluster, spec.model, reporter)
         self._needs |= {"model": model.job.id} if model.job else {}
-        config = model.config(self._cluster) or {}
+        config = model.config()
         takes_rows = "columns" in config or (model.job and model.job.noun == "row")
         self._data = (
             self._rows(spec, config, tabular, output)

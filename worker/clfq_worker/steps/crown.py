@@ -1,13 +1,27 @@
 """Score a sweep's winner on test, by ending its training once more from its last checkpoint."""
 
+from collections.abc import Iterator, Sequence
+
 from clfq import text
-from clfq.jobs.record import FINAL, Outcome
-from clfq.leaderboard import ranked
+from clfq.jobs.record import FINAL, Job, Outcome
+from clfq.leaderboard import Trial, about_equal, ranked
 from clfq.specs import SweepSpec
 from clfq_worker.context import Context
 from clfq_worker.steps import fit, train
 
 _FEW = 100
+
+
+def _doubts(sweep: Job, trials: Sequence[Trial], ranked_on: int) -> Iterator[str]:
+    """About the first of these trials, as the winner."""
+    if about_equal(sweep, trials):
+        yield "The trials scored about the same, so the winner is hardly better than the rest."
+        return
+    if ranked_on < _FEW:
+        few = text.count(ranked_on, f"validation {sweep.noun}")
+        yield f"Only {few} ranked the trials, so the winner may be lucky."
+    for name, way in SweepSpec(**sweep.spec).at_edges(trials[0].options).items():
+        yield f"The winner's {name} is near an end of its range: {way} values may do better."
 
 
 def run(context: Context) -> Outcome:
@@ -24,13 +38,8 @@ def run(context: Context) -> Outcome:
     result |= {k: (sweep.result or {}).get(k, []) for k in ("notes", "warnings")}  # the dataset's
     result |= {"best_trial": winner.id, "best_options": options}
     result |= {"trials": [trial.model_dump() for trial in trials]}
-    if (ranked_on := result["counts"]["val"]) < _FEW and trials[1:]:
-        few = text.count(ranked_on, f"validation {sweep.noun}")
-        lucky = f"Only {few} ranked the trials, so the winner may be lucky."
-        result["warnings"] = [*result["warnings"], lucky]
-    for name, way in SweepSpec(**sweep.spec).at_edges(options).items() if trials[1:] else ():
-        edge = f"The winner's {name} is near an end of its range: {way} values may do better."
-        result["warnings"] = [*result["warnings"], edge]
+    if trials[1:]:
+        result["warnings"] = [*result["warnings"], *_doubts(sweep, trials, result["counts"]["val"])]
     # The step now runs as the winner, but outside a sweep, so it scores on test too.
     context.job = winner.model_copy(
         update={"sweep": None, "checkpoint": winner.files[FINAL], "spec": spec, "result": result}
