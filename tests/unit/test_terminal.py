@@ -43,6 +43,7 @@ def test_a_summary_gives_the_accuracys_interval_only_when_it_is_wide(interval, s
     job = Job.model_construct(
         id=1,
         kind="evaluate",
+        noun="image",
         state="succeeded",
         spec={"data": "photos", "sheet": None},
         result=result,
