@@ -27,10 +27,12 @@ $(DEV): $(READY)
 	$(PIP) --editable '.[dev]'
 	@touch $@
 
-# The cluster's tests often wait, and the others use that time.
+# Two runs of about equal length. PATIENT has no short leases, so it can give way to the other.
+PATIENT := tests/unit tests/ml tests/formats \
+	$(patsubst %,tests/cluster/test_%.py,datasets main_job serving sweeps tables)
 test: $(DEV)
-	OMP_WAIT_POLICY=passive nice $(BIN)/pytest -q --ignore tests/cluster & \
-	$(BIN)/pytest -q tests/cluster; status=$$?; wait $$! && exit $$status
+	nice $(BIN)/pytest -q $(PATIENT) & \
+	$(BIN)/pytest -q $(PATIENT:%=--ignore=%); status=$$?; wait $$! && exit $$status
 
 test-faults: $(DEV)
 	$(BIN)/pytest -m slow

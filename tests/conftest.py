@@ -9,6 +9,7 @@ os.environ.update(
     MLFLOW_DISABLE_TELEMETRY="true",
     MLFLOW_MODEL_CATALOG_URI="",
     CUDA_VISIBLE_DEVICES="",
+    OMP_WAIT_POLICY="passive",  # threads that spin are several times slower on shared cores
     ORT_DISABLE_TELEMETRY="1",
 )
 # A shell that runs the tests in the background has them ignore Ctrl-C, as would their children.
