@@ -237,9 +237,10 @@ def _scores(result: dict[str, Any], noun: str) -> list[tuple[str, str]]:
 
 def _answers(result: dict[str, Any]) -> list[tuple[str, str]]:
     ranked, sure = (+Counter(result["predicted"])).most_common(), result["mean_confidence"]
+    of = f"{result['label']}: " if "label" in result else ""
     if result["counts"]["predicted"] == 1:
-        return [("Answer", f"{ranked[0][0]}, with {sure:.1%} confidence")]
-    classes = text.some([f"{name} ({number:,})" for name, number in ranked], 8)
+        return [("Answer", f"{of}{ranked[0][0]}, with {sure:.1%} confidence")]
+    classes = of + text.some([f"{name} ({number:,})" for name, number in ranked], 8)
     return [("Classes", classes), ("", f"with {sure:.1%} confidence on average")] if ranked else []
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,7 +13,6 @@ from typing import Any
 import typer
 from typer.core import TyperCommand
 
-from clfq import text
 from clfq.data.tables import is_table
 from clfq.errors import BadInput
 from clfq.specs import TRIED
@@ -31,9 +31,13 @@ _FOR_EXTRA: dict[str | None, str] = {
 _HEADINGS = ("Arguments", "Options", "Data", "Images", "Augmentation", "Tables", "The queue")
 
 
+def _unexpected(extra: str) -> str:
+    return f"Unexpected: {textwrap.shorten(extra, 200, placeholder=' and more')}."
+
+
 def _about_extra(extra: str, given: list[str], options: set[str]) -> str:
     """What words that belong to no option were likely meant for."""
-    said = f"Unexpected: {text.cut(extra, 60)}."
+    said = _unexpected(extra)
     for before, word in pairwise(given):
         if before.endswith(",") and extra.split()[:1] == [word]:
             joined = shlex.quote(before + extra.replace(", ", ","))
@@ -59,7 +63,10 @@ def _about_extra(extra: str, given: list[str], options: set[str]) -> str:
     if len(paths) > 1 and not any(map(is_table, paths)):  # as a shell expands photos/*
         with suppress(ValueError):  # only some are absolute
             above = shlex.quote(os.path.commonpath(paths) or ".")
-            return f"{said} DATA is one file or folder. For all that is in {above}, give just that."
+            return (
+                "DATA is one file or folder, but several were given, as a * does. "
+                f"In their place, write the folder that holds them: {above}"
+            )
     if "output" in options:
         hint = "An output file goes after -o"
     elif "val_data" in options and os.path.exists(extra):  # noqa: PTH110
@@ -86,7 +93,7 @@ class _Command(TyperCommand):
                 raise BadInput(_about_extra(extra[1], given, options)) from None
             if extra := _EXTRA.search(str(error)):
                 hint = _FOR_EXTRA.get(self.name, f"See `{ctx.command_path} --help`.")
-                raise BadInput(f"Unexpected: {text.cut(extra[1], 60)}. {hint}") from None
+                raise BadInput(f"{_unexpected(extra[1])} {hint}") from None
             if "output" in options and "Missing argument 'DATA'" in error.format_message():
                 raise BadInput(
                     "Give the model and then the data, as in `clfq submit predict 2 new-photos/`. "

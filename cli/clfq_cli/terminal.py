@@ -121,7 +121,7 @@ class Terminal(Reporter):
         """A timer shows the line, since the activity may not report again until it is over."""
         if label != self._label:
             self.clear()
-        self._line = ": ".join(filter(None, (label, status)))
+        self._line = f"{label}: {status}" if status else f"{label}..."
         shown = self._printed.startswith(label)
         if complete:
             self.clear()

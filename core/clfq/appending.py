@@ -30,6 +30,7 @@ class Earlier:
             raise BadInput("--append adds to a .csv, .parquet or .jsonl file, and no other.")
         self._columns: list[str] = []
         self._paths: set[str] = set()
+        self.errors = 0
         self._most_unsure, self._least_sure = 0.0, 1.0  # its --min-confidence lay between these
         if path.exists() and path.stat().st_size:
             try:
@@ -45,7 +46,7 @@ class Earlier:
             import pyarrow.parquet as pq
 
             self._columns = pq.read_schema(self._path).names
-            wanted = {"path", *{"confidence", "unsure"}.intersection(self._columns)}
+            wanted = {"path", *{"confidence", "unsure", "error"}.intersection(self._columns)}
             yield from pq.read_table(self._path, columns=list(wanted)).to_pylist()
             return
         with self._path.open(encoding="utf-8-sig", newline="") as file:
@@ -60,6 +61,7 @@ class Earlier:
 
     def _note(self, row: Mapping[str, Any]) -> None:
         self._paths.add(row["path"])
+        self.errors += bool(row.get("error"))
         if "unsure" in row and row["confidence"]:
             if str(row["unsure"]).lower() == "true":
                 self._most_unsure = max(self._most_unsure, float(row["confidence"]))

@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import shlex
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -81,8 +82,7 @@ class Images:
         said = f"Found {text.count(len(found), 'image')}"
         if lacks:
             found = list(compress(found, lacks([sample.path for sample in found])))
-            again = "all in the output already. To predict one again, delete its row first"
-            said += f", {len(found):,} of them new" if found else f", {again}"
+            said += f", {len(found):,} of them new" if found else ", all in the output already"
         reporter.note(f"{said}.")
         self.parts = [data.part(found)] if found else []
 
@@ -200,6 +200,12 @@ class Images:
             return data._replace(images={path: data.images[path] for path in kept})
 
         data = opened(spec)
+        if is_image(spec.data) and len(data.images) == 1:
+            raise BadInput(
+                f"{spec.data} is one image. To train, give a folder that has a folder of images "
+                "for each class. To label it: clfq submit predict MODEL "
+                f"{shlex.quote(spec.data)}"
+            )
         prefixes = {name: _prefix(spec.data, other) for name, other in own.items()}
         for name, prefix in prefixes.items():
             if prefix == "./":

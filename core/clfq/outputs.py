@@ -120,9 +120,11 @@ def _write_predictions(
     first = shards.load(store.read(digests[0]))
 
     def batches() -> Iterator[Any]:
+        written = 0
         for number, digest in enumerate(digests):
-            reporter.progress("Writing", number, len(digests), "part")
-            yield from (shards.load(store.read(digest)) if number else first).to_batches()
+            reporter.progress("Writing", written, 0, "row")
+            yield from (part := shards.load(store.read(digest)) if number else first).to_batches()
+            written += len(part)
 
     if append:
         from clfq.appending import Earlier

@@ -45,6 +45,7 @@ def serve(name: str, files: Mapping[str, bytes], host: str, port: int, reporter:
     )
     with suppress(KeyboardInterrupt):
         uvicorn.run(app, host=host, port=port, log_level="error")
+    reporter.note("\nThe server has stopped.")
 
 
 class _JsonLine(JSONResponse):

@@ -50,6 +50,9 @@ def test_the_run_holds_parameters_curves_scores_and_one_model(local, trained):
     assert trained.spec.keys() - run.data.params.keys() == set(FOR_ROWS)
     assert run.data.params.keys() >= {"dataset_digest", "weights_digest"}
     assert (run.data.params["epochs"], run.data.params["size"]) == ("8", "16")
+    accuracy = trained.result["metrics"]["test_accuracy"]
+    assert run.data.tags["mlflow.note.content"].startswith(f"**Test accuracy: {accuracy:.1%}")
+    assert run.info.start_time == round(trained.started_at.timestamp() * 1000)
     assert run.data.metrics.items() >= trained.result["metrics"].items()
     assert [f"models:/{m.model_id}" for m in run.outputs.model_outputs] == [
         trained.result["model_uri"]

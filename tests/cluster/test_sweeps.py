@@ -179,6 +179,13 @@ def test_append_predicts_only_what_the_file_lacks(local, trained, colours, tmp_p
         append(min_confidence=0.2)
 
 
+def test_append_says_that_it_does_not_try_an_error_again(local, trained, tmp_path):
+    (tmp_path / "a.png").write_text("not a picture")
+    command = ("submit", "predict", trained.id, tmp_path, "-o", tmp_path / "o.csv", "--append")
+    assert "Skipped 1 file" in local.run(*command).stdout
+    assert "has an error for 1 image" in local.run(*command).stderr
+
+
 def test_the_onnx_file_and_load_model_agree_with_batch_prediction(
     local, trained, colours, tmp_path
 ):

@@ -347,7 +347,7 @@ def test_an_extra_word_is_named_with_what_it_was_likely_for(local, table, tmp_pa
     for name in "abc":
         (tmp_path / "photos" / name).mkdir(parents=True)
     globbed = local.run("submit", "train", *(tmp_path / "photos").iterdir(), expect=2)
-    assert "photos, give just that" in globbed.stderr
+    assert globbed.stderr.endswith(f"holds them: {tmp_path / 'photos'}\n")
 
 
 @pytest.mark.parametrize(("option", "hint"), [("--sheet", "paste"), ("--model", "--try model=A,B")])

@@ -87,6 +87,18 @@ def test_a_wide_range_is_searched_on_a_log_scale_and_whole_numbers_stay_whole():
     assert {trial.flip for trial in trials} == {True, False}
 
 
+@given(st.integers(2, 5), st.integers(0, 99))
+def test_a_few_trials_cover_a_range_and_a_list_even_when_proposed_one_at_a_time(count, seed):
+    spec = sweep("lr=0.1..0.6", "flip=true,false", trials=count, seed=seed, model="cnn")
+    trials = []
+    for number in range(count):
+        options = next(proposals(spec, trials))
+        trials.append(Trial(id=number, state="running", options=options, epochs=0, metrics={}))
+    for part, lr in enumerate(sorted(trial.options["lr"] for trial in trials)):
+        assert part - 0.01 <= (lr - 0.1) / 0.5 * count <= part + 1.01
+    assert sum(trial.options["flip"] for trial in trials) == (count + 1) // 2
+
+
 @given(st.lists(st.floats(0.1, 2), min_size=1, max_size=24, unique=True))
 def test_halving_never_stops_the_best_trial_so_far_and_spares_the_first_two(losses):
     curves = [[{"val/accuracy": 0, "val/calibrated_loss": loss}] * 2 for loss in losses]

@@ -18,7 +18,7 @@ def piped():
 
 def test_a_wait_that_reports_only_once_is_named_when_piped(piped, capsys):
     piped.progress("Sorting", 0, 0, "")
-    assert until(lambda: capsys.readouterr().err) == "Sorting\n"
+    assert until(lambda: capsys.readouterr().err) == "Sorting...\n"
 
 
 def test_files_that_are_done_at_once_get_no_line_but_a_jobs_step_does(piped, capsys):

@@ -73,9 +73,7 @@ def result(
     context: Context,
     classes: Sequence[str],
     tallies: Iterable[Mapping[str, Any]],
-    examples: Sequence[str],
 ) -> dict[str, Any]:
-    """`examples` are a few of the inputs that could not be read, each with its reason."""
     predicted: Counter[str] = Counter()
     totals: Counter[str] = Counter()
     confidence = 0.0
@@ -84,10 +82,6 @@ def result(
         totals.update({name: tally[name] for name in ("errors", "unsure", "favoured")})
         confidence += tally["confidence"]
     job, notes = context.job, []
-    if errors := totals["errors"]:
-        notes.append(
-            f"Could not read {text.count(errors, job.noun)}: {text.some(examples, 3, errors)}."
-        )
     if favoured := totals["favoured"]:
         recall = context.model_config()["calibration"]["thresholds"]
         notes.append(
@@ -95,7 +89,7 @@ def result(
             f"this model was trained to {'meet a --recall' if recall else 'find rare classes'}."
         )
     found = {"model": job.spec["model"], "classes": classes, "notes": notes}
-    found |= {"counts": {"predicted": predicted.total(), "errors": errors}}
+    found |= {"counts": {"predicted": predicted.total(), "errors": totals["errors"]}}
     found |= {"predicted": {name: predicted[name] for name in classes}}
     found |= {"mean_confidence": round(confidence / max(1, predicted.total()), 6)}
     return found | ({} if job.spec["min_confidence"] is None else {"unsure": totals["unsure"]})

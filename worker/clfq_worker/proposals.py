@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from clfq import values
@@ -53,8 +53,11 @@ def _from_optuna(spec: SweepSpec, trials: Sequence[Trial]) -> Iterator[dict[str,
             space[name] = distributions.CategoricalDistribution(list(typed[name].values()))
 
     seed = (spec.seed + len(trials)) % 2**32
-    sampler = optuna.samplers.TPESampler(n_startup_trials=max(5, spec.total // 3), seed=seed)
+    opening = _spread(space, min(spec.total, max(5, spec.total // 3)), spec.seed)
+    sampler = optuna.samplers.TPESampler(n_startup_trials=len(opening), seed=seed)
     study = optuna.create_study(sampler=sampler)
+    for point in opening[len(trials) :]:
+        study.enqueue_trial(point)
     for place, trial in enumerate(trials):  # the leaderboard's order is all that TPE goes by
         ended = trial.metrics or trial.state == "failed"
         state, value = (TrialState.COMPLETE, place) if ended else (TrialState.RUNNING, None)
@@ -72,6 +75,20 @@ def _from_optuna(spec: SweepSpec, trials: Sequence[Trial]) -> Iterator[dict[str,
                 break
         earlier.append(options)
         yield options
+
+
+def _spread(space: Mapping[str, Any], count: int, seed: int) -> list[dict[str, Any]]:
+    """A Latin hypercube. A few trials at random often miss most of a range, or one of a list."""
+    draw, points = random.Random(seed), [dict[str, Any]() for _ in range(count)]
+    for name, among in space.items():
+        for point, part in zip(points, draw.sample(range(count), count), strict=True):
+            if hasattr(among, "choices"):
+                point[name] = among.choices[part % len(among.choices)]
+                continue
+            low, high, share = among.low, among.high, (part + draw.random()) / count
+            value = low * (high / low) ** share if among.log else low + (high - low) * share
+            point[name] = round(value) if isinstance(low, int) else value
+    return points
 
 
 def _tidy(spec: SweepSpec, options: dict[str, Any]) -> dict[str, Any]:

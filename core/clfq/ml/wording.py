@@ -10,7 +10,7 @@ def count(number: int, noun: str) -> str:
 
 def some(names: Collection[str], limit: int = 3, total: int | None = None, mark: str = ", ") -> str:
     """The first few names, and how many follow. They may be only the first of a `total`."""
-    shown = list(names)[:limit]
+    shown = list(names)[: limit + ((total or len(names)) == limit + 1)]  # not "and 1 more"
     more = (total or len(names)) - len(shown)
     return mark.join(shown) + f" and {more:,} more" * bool(more)
 

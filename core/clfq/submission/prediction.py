@@ -25,7 +25,9 @@ if TYPE_CHECKING:
 Output = str | os.PathLike[str] | None
 
 
-def _lacking(spec: PredictSpec, output: Output, config: Mapping[str, Any]) -> Lacks | None:
+def _lacking(
+    spec: PredictSpec, output: Output, config: Mapping[str, Any], reporter: Reporter
+) -> Lacks | None:
     if not spec.append:
         return None
     if output is None:
@@ -35,6 +37,11 @@ def _lacking(spec: PredictSpec, output: Output, config: Mapping[str, Any]) -> La
     earlier = Earlier(Path(output))
     if config:
         earlier.check(config["classes"], spec)
+    if earlier.errors:
+        reporter.note(
+            f"{output} has an error for {text.count(earlier.errors, 'image')}. --append tries an "
+            "image again only once you delete its row."
+        )
     return earlier.lacks
 
 
@@ -79,7 +86,11 @@ class Prediction(Submission):
         tabular: bool,
         output: Output,
     ) -> Images:
-        lacks = _lacking(spec, output, config) if isinstance(spec, PredictSpec) else None
+        lacks = (
+            _lacking(spec, output, config, self._reporter)
+            if isinstance(spec, PredictSpec)
+            else None
+        )
         try:
             return Images(spec, self._settings, self._reporter, config.get("classes"), lacks)
         except BadInput:

@@ -16,7 +16,7 @@ from clfq import text
 from clfq.cluster.join import Cluster
 from clfq.jobs.record import LISTING, PUBLISH, Job, Point
 from clfq.specs import DATASET_KINDS, MODEL_KINDS
-from clfq.specs.base import foreign
+from clfq.specs.base import QUEUEING, foreign
 from clfq.tracking import JOB_TAG, UID_TAG
 from clfq.tracking.models import publish
 
@@ -31,8 +31,7 @@ _STATUS = {
 _NOTE = "mlflow.note.content"
 _DESCRIPTION = """\
 The model's scores are `test_accuracy` and the others named `test_…` and `val_…`. \
-Those with a slash, such as `val/loss`, are curves, and show their last epoch. \
-The duration includes the time in the queue.
+Those with a slash, such as `val/loss`, are curves, and show their last epoch.
 
 **Artifacts** has `report.html`, which explains the model's mistakes, and `dataset.html`."""
 _ADDED = {  # to the description of a run that has the parameter
@@ -53,6 +52,8 @@ def sync(mlflow: MlflowClient, cluster: Cluster, job_id: int) -> None:
 
 def _sync(mlflow: MlflowClient, cluster: Cluster, job: Job) -> None:
     ledger = cluster.ledger
+    if not (job.run_id or job.started_at or job.finished):  # a run's start cannot be changed later
+        return ledger.tracked(job, 0)
     points = ledger.points(job.id)
     run = mlflow.get_run(job.run_id or _new_run(mlflow, cluster, job))
     publishing = job.state == "running" and job.step == PUBLISH.name
@@ -67,7 +68,7 @@ def _sync(mlflow: MlflowClient, cluster: Cluster, job: Job) -> None:
     tags = {"clfq.attempts": str(job.attempts), "clfq.worker": job.worker or ""} | error
     if done and run.data.tags.get(_NOTE) == _DESCRIPTION:
         more = [words.format(params[name]) for name, words in _ADDED.items() if name in params]
-        tags[_NOTE] = "\n\n".join([_DESCRIPTION, *more])
+        tags[_NOTE] = "\n\n".join([*_headline(job), _DESCRIPTION, *more])
     mlflow.log_batch(
         run.info.run_id,
         metrics=_curves(points[job.tracked_points :]),
@@ -78,7 +79,7 @@ def _sync(mlflow: MlflowClient, cluster: Cluster, job: Job) -> None:
     if digest and not (run.inputs and run.inputs.dataset_inputs):
         source = json.dumps({"uri": job.source})
         name = PurePath(job.source).name[:200] or "data"
-        dataset = Dataset(name, digest[:32], "local", source)
+        dataset = Dataset(name, digest[:12], "local", source)
         mlflow.log_inputs(run.info.run_id, [DatasetInput(dataset)])
     if not error and "clfq.error" in run.data.tags:
         mlflow.delete_tag(run.info.run_id, "clfq.error")
@@ -95,6 +96,12 @@ def _sync(mlflow: MlflowClient, cluster: Cluster, job: Job) -> None:
     if links:
         ledger.published(job.id, links | (job.result or {}))
     return ledger.tracked(job, len(points))
+
+
+def _headline(job: Job) -> list[str]:
+    """MLflow's page has this score below a screenful of curves."""
+    accuracy = (job.result or {}).get("metrics", {}).get("test_accuracy")
+    return [] if accuracy is None else [f"**Test accuracy: {accuracy:.1%}**"]
 
 
 def _milliseconds(time: datetime | None) -> int | None:
@@ -118,6 +125,9 @@ def _params(cluster: Cluster, job: Job, done: bool) -> dict[str, str]:
     for step in job.steps:
         for output in [] if step.sharded else cluster.ledger.outputs(job.id, step.name):
             params |= output.get("params", {})
+    # MLflow's page lists them as they were logged, so those of least interest wait for the end.
+    queueing = {name: params.pop(name) for name in QUEUEING if name in params}
+    params |= queueing if done or job.finished else {}
     return {name: str(value) for name, value in params.items() if value is not None or done}
 
 
@@ -138,7 +148,8 @@ def _new_run(mlflow: MlflowClient, cluster: Cluster, job: Job) -> str:
     if job.sweep:
         sweep = cluster.ledger.job(job.sweep)
         tags["mlflow.parentRunId"] = sweep.run_id or _new_run(mlflow, cluster, sweep)
-    start, name = _milliseconds(job.submitted_at), f"{'trial' if job.sweep else job.kind}-{job.id}"
+    start = _milliseconds(job.started_at or job.finished_at or job.submitted_at)
+    name = f"{'trial' if job.sweep else job.kind}-{job.id}"
     run = found[0] if found else mlflow.create_run(experiment, start, tags, name)
     ours = cluster.ledger.link_run(job.id, experiment, run.info.run_id)
     if ours != run.info.run_id:

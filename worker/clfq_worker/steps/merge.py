@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from clfq import text
+from clfq.data.findings import Findings
 from clfq.data.tables import shards
 from clfq.errors import BadInput
 from clfq.jobs.record import PREDICTIONS, PREVIEW, Outcome
@@ -39,7 +40,9 @@ def run(context: Context) -> Outcome:
     files = {PREDICTIONS: json.dumps(digests).encode()}
     if spec["preview"] and not all(errors):
         files[PREVIEW] = _preview(context, predicted, classes, calibration)
-    result = answering.result(context, classes, tallies, predicted.unread())
+    result = answering.result(context, classes, tallies)
+    unread = [s._replace(error=error) for s, error in zip(samples, errors, strict=True) if error]
+    result["notes"][:0] = Findings(unread, []).skips()
     return Outcome(
         files={name: context.store.put(data) for name, data in files.items()}, result=result
     )

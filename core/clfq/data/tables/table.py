@@ -61,7 +61,7 @@ class Table:
         if above := [
             row.line for row in grid.head if row.line < self._start and row.line != (top or [0])[0]
         ]:
-            self._skipped["above the data"] = above
+            self._skipped["a title or remark"] = above
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -151,7 +151,7 @@ class Table:
 
     def notes(self) -> list[str]:
         skipped = [f"{text.lines(lines)} ({reason})" for reason, lines in self._skipped.items()]
-        notes = [f"Left out of {self.name}, as not data: {'; '.join(skipped)}."] if skipped else []
+        notes = [f"Left out of {self.name}: {'; '.join(skipped)}."] if skipped else []
         gone = {line for lines in self._skipped.values() for line in lines}
         if short := [line for line in self._grid.short if line not in gone]:
             notes.append(

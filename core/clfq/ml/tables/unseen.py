@@ -63,7 +63,9 @@ def told(columns: Sequence[Column], found: Mapping[str, Unseen], rows: int) -> T
             )
         elif number:
             which = f"in {number:,} rows, such as" if number > 1 else "is"
-            (rare if column.kind == "category" else far).append(f"{column.name} {which} {example}")
+            (rare if column.kind == "category" else far).append(
+                f"column {column.name} {which} {example}"
+            )
     if far:
         notes.append(f"Far outside training's range: {some(far, mark='; ')}.")
     if rare:
