@@ -130,7 +130,7 @@ def leaderboard(sweep: Job, trials: Sequence[Trial], most: int) -> list[str]:
                 format(trial.metrics[k], form) if k in trial.metrics else ""
                 for k, form in (("val_log_loss", ".4f"), ("val_accuracy", ".1%"))
             ),
-            " ".join(f"{name}={value}" for name, value in trial.options.items()),
+            text.options(trial.options),
         )
         for trial in (*best, *active)
     ]
@@ -205,7 +205,7 @@ def _of_sweep(job: Job, brief: bool) -> list[tuple[str, str]]:
             recall = f"{split} recall {row['recall']:.1%} of {row['support']:,}"
             facts.append(("Weakest", f"class {name}, with {recall}"))
     by = {"loss": "log loss"}.get(job.spec["metric"], job.spec["metric"])
-    best = " ".join(f"{name}={value}" for name, value in result["best_options"].items())
+    best = text.options(result["best_options"])
     return [*facts, ("Winner", f"job {result['best_trial']}, by validation {by}: {best}")]
 
 
@@ -231,7 +231,8 @@ def _scores(result: dict[str, Any], noun: str) -> list[tuple[str, str]]:
     for name, size in Counter(sizes).most_common(1):
         baseline = size / sum(sizes.values())
         if baseline < 1 and (baseline > 0.6 or accuracy < baseline + 0.1):  # accuracy flatters then
-            facts.append(("Baseline", f"accuracy {baseline:.1%}, by always answering {name}"))
+            both = f"accuracy {baseline:.1%}, balanced {1 / sum(map(bool, sizes.values())):.1%}"
+            facts.append(("Baseline", f"{both}, by always answering {name}"))
     return facts
 
 
@@ -265,7 +266,7 @@ def _by_class(result: dict[str, Any]) -> list[str]:
         )
         for name, row in scored[:_CLASSES_SHOWN]
     ]
-    header = _scored_on(result.get("metrics", {})), "recall", "precision", "support"
+    header = _scored_on(result.get("metrics", {})) or "class", "recall", "precision", "support"
     lines = table(header, rows) if rows else []
     if more := len(scored) - len(rows):
         lines.append(f"and {more:,} more, with no lower recall")

@@ -242,10 +242,13 @@ class Images:
         everything = [sample for part in parts for sample in part.samples]
         self.classes, self.pool = classes, Pool.of(everything)
         self.pool.shares(spec.split)
-        usable = sum(sample.error is None for sample in everything)
-        more = f" {len(everything) - usable:,} more will be skipped." * (usable < len(everything))
+        skipped = [sample.path for sample in everything if sample.error]
+        more = (
+            f" Of those images, {len(skipped):,} will be skipped: {text.some(skipped, 1)}."
+            * bool(skipped)
+        )
         self._reporter.note(
-            f"Found {text.count(usable, 'image')} in {text.count(len(classes), 'class')}: "
+            f"Found {text.count(len(everything), 'image')} in {text.count(len(classes), 'class')}: "
             f"{text.some(classes, 10)}.{more}"
         )
         if groups := Counter(sample.group for sample in everything if sample.group):

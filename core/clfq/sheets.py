@@ -20,6 +20,7 @@ from clfq.data.tables.heading import Known
 from clfq.data.tables.table import Table
 from clfq.errors import BadInput
 from clfq.jobs.record import Shard
+from clfq.ml import answers
 from clfq.ml.tables import features, names
 from clfq.ml.tables.cells import Sheet
 from clfq.ml.tables.columns import Column, columns_of
@@ -133,9 +134,11 @@ class TrainingRows:
         self.ignored = _listed(table, "--ignore", spec.ignore)
         self._categorical = _listed(table, "--categorical", spec.categorical)
         blocks, sheet = self._read(table)
-        self._files = [
-            _Read(table, blocks, rows.Labelled(table.name, sheet, self._parts(table, sheet)), None)
-        ]
+        roles_of = self._parts(table, sheet)
+        self._files = [_Read(table, blocks, rows.Labelled(table.name, sheet, roles_of), None)]
+        named = (*roles_of.values(), *self._categorical)
+        answered = [title for title in answers.among(table.names) if title not in named]
+        self.ignored += answered
         self.classes = self._checked_classes()
         sources = {(spec.data, table.how()): "the training data"}
         for split, name in (("val", spec.val_data), ("test", spec.test_data)):
@@ -157,6 +160,8 @@ class TrainingRows:
         self.notes = [
             note for f in self._files for note in (*f.table.notes(), *f.labelled.labels.notes)
         ]
+        if answered:
+            self.notes.append(f"Left out as a model's earlier answers: {text.some(answered, 8)}.")
         groups = rows.group_sizes(self.labelled[0])
         self.notes += self.pool.check_groups(f"--group-by {spec.group_by}", groups)
         guessed = "" if spec.label else " That label column is a guess: --label chooses another."

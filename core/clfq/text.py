@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from clfq.ml.wording import count as count
 from clfq.ml.wording import cut as cut
@@ -42,6 +42,11 @@ def duration(seconds: float) -> str:
 def lines(numbers: Sequence[int]) -> str:
     shown = some(list(map(str, numbers[:5])), 5, len(numbers))
     return f"lines {shown}" if len(numbers) > 1 else f"line {shown}"
+
+
+def options(chosen: Mapping[str, object]) -> str:
+    """As --try takes them."""
+    return " ".join(f"{name}={value}" for name, value in chosen.items())
 
 
 def skips(notes: Sequence[str]) -> list[str]:

@@ -100,6 +100,9 @@ def test_a_sweep_is_one_row_of_the_jobs_and_its_status_lists_the_trials(local, s
     assert sweep["id"] in (ids := {int(line.split()[0]) for line in listed}) and not ids & trials
     assert trials <= {job["id"] for job in local.json("jobs")}
     first = local.run("status", sweep["id"]).stdout.split("OPTIONS")[1].split()
+    log = [line.text for line in local.client.logs(sweep["id"])]
+    assert sum("a trial is queued with lr=" in line for line in log) == 7
+    assert f"winner is job {first[0]}" in str(log) and "scoring the winner starts" in str(log)
     assert first[:2] == [str(sweep["result"]["best_trial"]), "winner"]
 
 

@@ -17,6 +17,7 @@ import clfq
 from clfq.data.tables import grids
 from clfq.ml.bundle import read_folder
 from clfq.ml.classifier import Classifier
+from clfq.ml.tables.names import FEATURES
 from support.tables import HEADER, as_csv, customers, read_csv
 
 
@@ -330,6 +331,16 @@ def test_the_recipe_of_trees_with_no_validation_set_repeats_the_run(local, table
     recipe = local.client.fetch(first, tmp_path / "model") / "recipe.toml"
     again = finished(local, local.client.train(first, recipe=recipe))
     assert again.result["metrics"] == first.result["metrics"]
+
+
+def test_a_file_of_predictions_is_trained_on_without_its_answers(local, model, table, tmp_path):
+    finished(local, local.client.predict(model["id"], table, out := tmp_path / "out.csv", top_k=2))
+    for label in ("churn", "prediction"):
+        ignore = {"churn"} - {label}
+        job = finished(local, local.client.preprocess(out, label=label, ignore=ignore))
+        used = {name for name, kind in job.result["columns"].items() if kind in FEATURES}
+        assert "balance" in used and used < set(HEADER)
+        assert "earlier answers" in str(job.result["notes"])
 
 
 def test_an_extra_word_is_named_with_what_it_was_likely_for(local, table, tmp_path):

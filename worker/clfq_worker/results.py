@@ -74,6 +74,8 @@ def conclude(
     dataset, scores = job.result or {}, trained.scores.get(trained.split or "")
     warnings = list(dataset.get("warnings", ()))
     notes = [*trained.notes, *_threshold_notes(trained, job.noun)]
+    if job.spec["balance"] and any(trained.calibration.rarity):
+        notes.append("--balance gives up accuracy to find rare classes: go by the balanced score.")
     if scores and len(scores.labels) < _FEW_SCORED:
         few = text.count(len(scores.labels), f"{trained.split} {job.noun}")
         notes.insert(0, f"With only {few} to go by, the scores say little.")

@@ -1,5 +1,5 @@
 -- The only writer of job state. Redis runs one move of `moves` at a time, whole.
--- ledger.py puts the tables KEY, MOVES and ATTEMPTS in front of this file.
+-- ledger.py puts the tables KEY, MOVES, ATTEMPTS and WORDS in front of this file.
 --
 -- A job is a list of steps. A step is one unit, or one unit per shard; "12/decode/3" names a unit.
 -- A unit is queued, running (under a lease) or stopped, and is forgotten once it has committed.
@@ -56,6 +56,8 @@ local function load_unit(id)
   local json = call('HGET', key('UNITS', id:match('^%d+') or ''), id)
   return json and cjson.decode(json)
 end
+
+local function doing(unit) return WORDS[unit.step[1]] or unit.step[1] end
 
 local function save_unit(unit) call('HSET', key('UNITS', unit.job), unit.id, cjson.encode(unit)) end
 
@@ -252,7 +254,7 @@ end
 
 local function requeue(unit, reason)
   stop(unit)
-  log(unit.job, unit.step[1] .. ' is queued again: ' .. reason)
+  log(unit.job, doing(unit) .. ' is queued again: ' .. reason)
   set(unit.job, 'waiting_for', nil)
   enqueue(unit, true)
   if get(unit.job, 'running_units') == 0 and get(unit.job, 'state') == 'running' then
@@ -322,7 +324,7 @@ function moves.claim(a)
   set(job, 'worker', a.worker)
   set(job, 'attempts', math.max(get(job, 'attempts') or 0, unit.tries))
   if unit.index == 0 or unit.attempt > 1 then
-    log(job, unit.step[1] .. (unit.attempt > 1 and ' starts again on ' or ' starts on ') .. a.worker)
+    log(job, doing(unit) .. (unit.attempt > 1 and ' starts again on ' or ' starts on ') .. a.worker)
   end
   if sharded then top_up(job) end
   unit.unit, unit.claimed_at = unit.id, now

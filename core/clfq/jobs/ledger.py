@@ -16,6 +16,7 @@ from clfq.errors import BadInput
 from clfq.jobs import record
 from clfq.jobs.broker import RANKS, Message
 from clfq.jobs.record import Claim, Failure, Job, Outcome, Point, Progress, Shard, Step
+from clfq.jobs.steps import ACTIVITIES
 from clfq.specs import Spec
 
 
@@ -90,6 +91,7 @@ def _script() -> str:
         "KEY": {k: v.replace("{}", "%s") for k, v in vars(keys).items() if k.isupper()},
         "MOVES": {state: dict.fromkeys(to, True) for state, to in record.MOVES.items()},
         "ATTEMPTS": record.ATTEMPTS,
+        "WORDS": {step: doing.in_passing for step, doing in ACTIVITIES.items()},
     }
     head = [f"local {name} = cjson.decode([=[{json.dumps(v)}]=]) " for name, v in tables.items()]
     return "".join(head) + Path(__file__).with_suffix(".lua").read_text()

@@ -18,7 +18,7 @@ class Activity(NamedTuple):
         return self.words[0].lower() + self.words[1:]
 
 
-_ACTIVITIES = {
+ACTIVITIES = {
     "plan": Activity("Planning"),
     "decode": Activity("Preprocessing", "image"),
     "scale": Activity("Preprocessing"),
@@ -42,7 +42,7 @@ _ACTIVITIES = {
 
 
 def activity(step: str | None) -> Activity:
-    return _ACTIVITIES.get(step or "", Activity("Running"))
+    return ACTIVITIES.get(step or "", Activity("Running"))
 
 
 def steps(spec: Spec, noun: str) -> list[Step]:

@@ -1,13 +1,17 @@
 """From logits to probabilities, and from those to answers: the same wherever clfq predicts."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import dropwhile
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
+
+_TITLE = re.compile("(prediction|confidence)(_[0-9]+)?|unsure|p_.+|error|warning")
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,13 @@ class Calibration:
         for label, threshold in reversed(self.thresholds):
             chosen[probabilities[:, label] >= threshold] = label
         return chosen
+
+
+def among(titles: Sequence[str]) -> list[str]:
+    """Those of a table's columns that `columns` gave it, if it is a file of predictions."""
+    ours = list(filter(_TITLE.fullmatch, dropwhile(lambda title: title != "prediction", titles)))
+    is_output = "confidence" in ours and sum(title.startswith("p_") for title in ours) > 1
+    return ours if is_output else []
 
 
 def columns(

@@ -68,7 +68,7 @@ def _sync(mlflow: MlflowClient, cluster: Cluster, job: Job) -> None:
     tags = {"clfq.attempts": str(job.attempts), "clfq.worker": job.worker or ""} | error
     if done and run.data.tags.get(_NOTE) == _DESCRIPTION:
         more = [words.format(params[name]) for name, words in _ADDED.items() if name in params]
-        tags[_NOTE] = "\n\n".join([*_headline(job), _DESCRIPTION, *more])
+        tags[_NOTE] = "\n\n".join([*_headline(job), *more, _DESCRIPTION])
     mlflow.log_batch(
         run.info.run_id,
         metrics=_curves(points[job.tracked_points :]),

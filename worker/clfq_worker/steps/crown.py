@@ -34,6 +34,7 @@ def run(context: Context) -> Outcome:
     spec = winner.spec | {"data": sweep.spec["data"]}
     trials.sort(key=lambda trial: trial.id != winner.id)
     options = trials[0].options
+    context.log(f"the winner is job {winner.id}, with {text.options(options)}")
     result = {k: v for k, v in (winner.result or {}).items() if k not in ("run_id", "model_uri")}
     result |= {k: (sweep.result or {}).get(k, []) for k in ("notes", "warnings")}  # the dataset's
     result |= {"best_trial": winner.id, "best_options": options}

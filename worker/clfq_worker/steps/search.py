@@ -3,6 +3,7 @@
 import uuid
 from itertools import islice
 
+from clfq import text
 from clfq.errors import BadInput
 from clfq.jobs.ledger import Draft
 from clfq.jobs.record import DATASET, PUBLISH, SPLIT_FROM, WEIGHTS, Outcome, Progress
@@ -29,6 +30,7 @@ def run(context: Context) -> Outcome:
     room = min(spec.total - len(jobs), max(0, _slots(context) - training))
     drafts = []
     for options in islice(proposals(spec, trials), room):
+        context.log(f"a trial is queued with {text.options(options)}")
         fixed = {"data": f"job:{job.id}", "after": (), "timeout": None}
         trial = spec.trial(options).model_copy(update=fixed)
         inputs = {WEIGHTS: job.inputs[WEIGHTS]} if WEIGHTS in job.inputs else {}
