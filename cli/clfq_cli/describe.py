@@ -11,7 +11,6 @@ from clfq.jobs.record import PUBLISH, Job
 from clfq.jobs.steps import activity
 from clfq.leaderboard import Trial
 from clfq.settings import current_user
-from clfq.specs import DATASET_KINDS
 from clfq_cli.terminal import table, wrapped
 
 if TYPE_CHECKING:
@@ -136,7 +135,7 @@ def leaderboard(sweep: Job, trials: Sequence[Trial], most: int) -> list[str]:
     ]
     lines = table(("JOB", "STATE", "EPOCHS", "VAL LOSS", "VAL ACC", "OPTIONS"), rows)
     if any(trial.state == "stopped" for trial in best):
-        lines.append("A stopped trial fell behind early, so it has no model and no final loss.")
+        lines.append(f"A stopped trial fell behind early on {_metric(sweep)}, so it has no model.")
     if more := len(trials) - len(rows):
         lines.append(f"and {more:,} more in `clfq status {sweep.id}`")
     return lines
@@ -150,13 +149,15 @@ def _situation(job: Job) -> list[tuple[str, str]]:
 
 def _results(job: Job, brief: bool) -> list[tuple[str, str]]:
     result = job.result or {}
+    noted = [] if brief else [("Note", note) for note in notes(job)]
     if "best_options" in result:
-        facts = _of_sweep(job, brief)
+        facts = noted + _of_sweep(job)
     else:
-        facts = _data(job, brief) + _notes(result) + _scores(result, job.noun)
+        facts = _data(job, brief) + noted + _scores(result, job.noun)
         facts += [("" if n else "By class", line) for n, line in enumerate(_by_class(result))]
     if "model" in result:
-        kept = f"; kept epoch {result['best_epoch']}" if result.get("best_epoch") else ""
+        epoch = result.get("best_epoch")
+        kept = f"; kept epoch {epoch}, by {_metric(job)}" if epoch else ""
         facts.append(("Model", text.model(result["model"]) + kept * ("curves_of" not in result)))
     # These and the scores come last, to stay on the screen.
     return facts + [("Warning", warning) for warning in result.get("warnings", [])]
@@ -172,41 +173,40 @@ def _data(job: Job, brief: bool) -> list[tuple[str, str]]:
     ]
     if unsure := result.get("unsure"):
         counts.insert(1, f"{unsure:,} of them unsure")
-    just_said = brief and job.kind in DATASET_KINDS
-    facts = [("Table", result["read"])] if "read" in result and not just_said else []
+    facts = [("Table", result["read"])] if "read" in result and not brief else []
     facts.append((f"{job.noun.title()}s", ", ".join(counts) or "none that are new"))
     if "resizing" in result:
         facts.append(("Resized", result["resizing"]))
     if kinds := Counter(k for k in result.get("columns", {}).values() if k in _HOLDING):
         found = (f"{count:,} {_HOLDING[kind]}" for kind, count in kinds.most_common())
         label = [f"labels in {name}" for name, kind in result["columns"].items() if kind == "label"]
-        facts.append(("Columns", "; ".join([", ".join(found), *label * just_said])))
+        facts.append(("Columns", "; ".join([", ".join(found), *label * brief])))
     if "predicted" in result:
         return facts + _answers(result)
     listed_below = len(result["classes"]) == len(_weakest_first(result)) <= _CLASSES_SHOWN
     return facts if listed_below else [*facts, ("Classes", text.some(result["classes"], 10))]
 
 
-def _notes(result: dict[str, Any]) -> list[tuple[str, str]]:
-    return [("Note", n) for n in result.get("notes", []) if n not in result.get("warnings", [])]
+def notes(job: Job) -> list[str]:
+    result = (job.state == "succeeded" and job.result) or {}
+    return [note for note in result.get("notes", []) if note not in result.get("warnings", [])]
 
 
-def _of_sweep(job: Job, brief: bool) -> list[tuple[str, str]]:
+def _of_sweep(job: Job) -> list[tuple[str, str]]:
     """With its leaderboard, it must fit a screen."""
     result = job.result or {}
-    facts = _notes(result)
-    if brief and len(facts) > 1:
-        where = f"`clfq status {job.id}` shows {len(facts)} notes on the data and the model."
-        facts = [("Note", where)]
-    facts += _scores(result, job.noun)
+    facts = _scores(result, job.noun)
     for name, row in _weakest_first(result)[:1]:
         if row["recall"] < 1:
             split = _scored_on(result["metrics"])
             recall = f"{split} recall {row['recall']:.1%} of {row['support']:,}"
             facts.append(("Weakest", f"class {name}, with {recall}"))
-    by = {"loss": "log loss"}.get(job.spec["metric"], job.spec["metric"])
     best = text.options(result["best_options"])
-    return [*facts, ("Winner", f"job {result['best_trial']}, by validation {by}: {best}")]
+    return [*facts, ("Winner", f"job {result['best_trial']}, by validation {_metric(job)}: {best}")]
+
+
+def _metric(job: Job) -> str:
+    return str(job.spec["metric"]).replace("loss", "log loss").replace("_", " ")
 
 
 def _scores(result: dict[str, Any], noun: str) -> list[tuple[str, str]]:
@@ -230,8 +230,10 @@ def _scores(result: dict[str, Any], noun: str) -> list[tuple[str, str]]:
         facts.append(("", f"going by {scored}, the true accuracy may be {low:.0%} to {high:.0%}"))
     for name, size in Counter(sizes).most_common(1):
         baseline = size / sum(sizes.values())
-        if baseline < 1 and (baseline > 0.6 or accuracy < baseline + 0.1):  # accuracy flatters then
-            both = f"accuracy {baseline:.1%}, balanced {1 / sum(map(bool, sizes.values())):.1%}"
+        even = 1 / sum(map(bool, sizes.values()))
+        flattered = baseline > min(0.6, 2 * even) or accuracy < baseline + 0.1
+        if baseline < 1 and flattered:
+            both = f"accuracy {baseline:.1%}, balanced {even:.1%}"
             facts.append(("Baseline", f"{both}, by always answering {name}"))
     return facts
 

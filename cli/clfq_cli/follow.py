@@ -14,8 +14,9 @@ from clfq.client import Client
 from clfq.errors import Unreachable
 from clfq.jobs.record import PUBLISH, Job, Progress
 from clfq.jobs.steps import activity
+from clfq.specs import DATASET_KINDS
 from clfq_cli import describe
-from clfq_cli.terminal import say, say_json, terminal
+from clfq_cli.terminal import say, say_json, terminal, wrapped
 
 
 class _Display:
@@ -68,14 +69,15 @@ class _Display:
 
 
 def show(client: Client, job: Job, delivered: bool = False, brief: bool = False) -> None:
-    """`brief` is for a job that was followed on a terminal: it should fit the screen."""
+    """`brief` is for a long summary on a terminal: only its notes may scroll off the screen."""
     refused = job.error and job.error.cause == "bad_input"
     linked = job.run_id and not refused and job.kind != "predict"  # which may end before its run
     lines = describe.summary(job, client.link(job) if linked else None, delivered, brief)
     if job.trials:  # whatever was asked for comes last, and stays on the screen
         board = describe.leaderboard(job, client.trials(job), 5 if brief else sys.maxsize)
         lines = [*board, "", *lines] if brief else [*lines, "", *board]
-    say(*lines)
+    above = describe.notes(job) if brief else []
+    say(*(line for note in above for line in wrapped("Note: ", note)), *lines)
 
 
 def _has_output(client: Client, job: Job) -> bool:
@@ -111,7 +113,7 @@ def follow(client: Client, jobs: Sequence[Job], as_json: bool, printed: bool = F
             )
             raise
         if not as_json:
-            show(client, ended[-1], delivered, terminal.is_live)
+            show(client, ended[-1], delivered, terminal.is_live and job.kind in DATASET_KINDS)
     if as_json:
         say_json(ended[0] if len(ended) == 1 else ended)
     if any(job.state != "succeeded" for job in ended):

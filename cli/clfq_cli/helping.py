@@ -28,6 +28,12 @@ _FOR_EXTRA: dict[str | None, str] = {
     "For several on each GPU, or on the CPU: clfq worker --per-gpu N",
     "promote": "Give one model and one name. In the name, write - in place of a space.",
 }
+_FOR_MISSING = {
+    "JOB": "Give a job's number. `clfq jobs` lists them.",
+    "MODEL": "Give a model: a train job's number (`clfq jobs`), or NAME@ALIAS (`clfq models`).",
+    "NAME": "Give the model and then a name for it, as in `clfq promote 2 pets@prod`.",
+}
+_MISSING = re.compile(f"Missing argument '({'|'.join(_FOR_MISSING)})")
 _HEADINGS = ("Arguments", "Options", "Data", "Images", "Augmentation", "Tables", "The queue")
 
 
@@ -63,9 +69,11 @@ def _about_extra(extra: str, given: list[str], options: set[str]) -> str:
     if len(paths) > 1 and not any(map(is_table, paths)):  # as a shell expands photos/*
         with suppress(ValueError):  # only some are absolute
             above = shlex.quote(os.path.commonpath(paths) or ".")
+            one_class = "output" not in options and os.path.isfile(paths[0])  # noqa: PTH113
+            which = "has every class's images in it." if one_class else f"holds them: {above}"
             return (
                 "DATA is one file or folder, but several were given, as a * does. "
-                f"In their place, write the folder that holds them: {above}"
+                f"In their place, write the folder that {which}"
             )
     if "output" in options:
         hint = "An output file goes after -o"
@@ -99,8 +107,8 @@ class _Command(TyperCommand):
                     "Give the model and then the data, as in `clfq submit predict 2 new-photos/`. "
                     "The model is a train job's number (`clfq jobs`), or NAME@ALIAS."
                 ) from None
-            if "Missing argument 'JOB" in error.format_message():
-                raise BadInput("Give a job's number. `clfq jobs` lists them.") from None
+            if missing := _MISSING.search(error.format_message()):
+                raise BadInput(_FOR_MISSING[missing[1]]) from None
             if isinstance(error, typer.BadParameter):
                 error.message = in_plain_words(error.message)
             if (theirs := getattr(error, "option_name", "")) and hasattr(error, "possibilities"):

@@ -9,6 +9,7 @@ import functools
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -50,6 +51,15 @@ def _named(thing: PathLike | JobLike) -> str:
     return str(thing) if isinstance(thing, int) else os.fspath(thing)
 
 
+def _holds_images(path: Path) -> bool:
+    if path.is_file():
+        from clfq.appending import Earlier
+
+        with suppress(BadInput):
+            return bool(Earlier(path))
+    return False
+
+
 def _check_output(spec: Spec, output: PathLike | None, force: bool) -> bool:
     """Returns whether a file there may be replaced."""
     from clfq import outputs
@@ -59,7 +69,8 @@ def _check_output(spec: Spec, output: PathLike | None, force: bool) -> bool:
         if Path(output).resolve() == Path(spec.data).resolve():
             raise BadInput(f"{output} is the input. Give the predictions a file of their own.")
         force = force or spec.append
-        appending = "" if is_table(spec.data) else ", or --append to add the images that it lacks"
+        appendable = not (force or is_table(spec.data)) and _holds_images(Path(output))
+        appending = ", or --append to add the images that it lacks" * appendable
         outputs.check_predictions_path(Path(output), force, spec.preview, appending)
     return force
 

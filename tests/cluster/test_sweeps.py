@@ -187,6 +187,9 @@ def test_append_says_that_it_does_not_try_an_error_again(local, trained, tmp_pat
     command = ("submit", "predict", trained.id, tmp_path, "-o", tmp_path / "o.csv", "--append")
     assert "Skipped 1 file" in local.run(*command).stdout
     assert "has an error for 1 image" in local.run(*command).stderr
+    assert "--append" in local.run(*command[:-1], expect=2).stderr
+    (tmp_path / "o.csv").write_text("age,prediction\n3,yes\n")
+    assert "--append" not in local.run(*command[:-1], expect=2).stderr
 
 
 def test_the_onnx_file_and_load_model_agree_with_batch_prediction(

@@ -151,7 +151,10 @@ def stopped(context: Context, resumable: Resumable[Any]) -> Outcome:
     metrics = {
         f"val_{name}": best[f"val/{name}"] for name in ("accuracy", "balanced_accuracy", "macro_f1")
     }
-    note = f"Stopped after epoch {len(at.curves)} of {planned}, as other trials were ahead by then."
+    note = (
+        f"Stopped after epoch {len(at.curves)} of {planned}, as other trials had a better "
+        f"{context.job.spec['metric']} by then."
+    )
     context.log(note)
     result = {"stopped": True, "epochs": len(at.curves), "notes": [note]}
     result["metrics"] = metrics | {"val_calibrated_loss": best["val/calibrated_loss"]}

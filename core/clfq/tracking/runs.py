@@ -126,8 +126,8 @@ def _params(cluster: Cluster, job: Job, done: bool) -> dict[str, str]:
         for output in [] if step.sharded else cluster.ledger.outputs(job.id, step.name):
             params |= output.get("params", {})
     # MLflow's page lists them as they were logged, so those of least interest wait for the end.
-    queueing = {name: params.pop(name) for name in QUEUEING if name in params}
-    params |= queueing if done or job.finished else {}
+    dull = {k: params.pop(k) for k in list(params) if k in QUEUEING or not params[k]}
+    params |= dull if done or job.finished else {}
     return {name: str(value) for name, value in params.items() if value is not None or done}
 
 
