@@ -156,8 +156,8 @@ def _results(job: Job, brief: bool) -> list[tuple[str, str]]:
         facts = _data(job, brief) + noted + _scores(result, job.noun)
         facts += [("" if n else "By class", line) for n, line in enumerate(_by_class(result))]
     if "model" in result:
-        epoch = result.get("best_epoch")
-        kept = f"; kept epoch {epoch}, by {_metric(job)}" if epoch else ""
+        by = f", by {_metric(job)}" * bool(result["counts"].get("val") and "metric" in job.spec)
+        kept = f"; kept epoch {result['best_epoch']}{by}" if result.get("best_epoch") else ""
         facts.append(("Model", text.model(result["model"]) + kept * ("curves_of" not in result)))
     # These and the scores come last, to stay on the screen.
     return facts + [("Warning", warning) for warning in result.get("warnings", [])]

@@ -19,7 +19,7 @@ class Activity(NamedTuple):
 
 
 ACTIVITIES = {
-    "plan": Activity("Planning"),
+    "plan": Activity("Planning", "download"),
     "decode": Activity("Preprocessing", "image"),
     "scale": Activity("Preprocessing"),
     "rescale": Activity("Scaling deep images", "image"),

@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 
 from clfq import text, weights
 from clfq.data.manifest import Manifest
-from clfq.jobs.record import DATASET, LISTING, WEIGHTS, Outcome
+from clfq.jobs.record import DATASET, LISTING, WEIGHTS, Outcome, Progress
 from clfq.ml import auto
 from clfq.ml.auto import IMAGE_MODELS, OWN_MODELS
 from clfq.ml.images import backbones, cnn
@@ -17,7 +17,19 @@ from clfq.specs import DECODING, SPECS, SweepSpec
 from clfq.store.packs import Pack
 from clfq_worker.context import Context
 from clfq_worker.images import pixels
+from clfq_worker.messages import Report
 from clfq_worker.proposals import proposals
+
+
+class _Fetching(Reporter):
+    """A download can take minutes, or a minute to give up."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def progress(self, label: str, done: int, total: int, unit: str, detail: str = "") -> None:
+        at = Progress(done=done, total=total, unit="download", detail=label.lower())
+        self._context.report(Report(progress=at))
 
 
 def run(context: Context) -> Outcome:
@@ -32,7 +44,7 @@ def run(context: Context) -> Outcome:
     model, size = _choose(context, manifest)
     digest = job.inputs.get(WEIGHTS)
     if job.kind == "train" and model not in OWN_MODELS and not (digest or job.spec["from_scratch"]):
-        digest = weights.published(store, model, Reporter())
+        digest = weights.published(store, model, _Fetching(context))
     decoding = replace(Decoding(**{name: job.spec[name] for name in DECODING}), size=size)
     shards = pixels.lacking(store, manifest, decoding)
     images = sum(shard.size for shard in shards)

@@ -74,7 +74,7 @@ def download(backbone: Backbone) -> bytes:
     """The published weights, as safetensors."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     import timm
-    from huggingface_hub import constants
+    from huggingface_hub import constants, errors
     from torchvision import models
 
     # A limit that is set to years, to mean none, overflows the poll that waits to connect.
@@ -86,6 +86,8 @@ def download(backbone: Backbone) -> bytes:
         return _serialised(published.get_state_dict(progress=False, weights_only=True))
     except Exception as error:  # each hub and HTTP library has exceptions of its own
         reason = str(error).strip().split("\n")[0][:200].rstrip(".")
+        if isinstance(error, errors.LocalEntryNotFoundError):
+            reason = "the model hub cannot be reached"
         raise NoHub(f"{backbone.model}'s weights could not be downloaded: {reason}.") from error
 
 
