@@ -1,11 +1,12 @@
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
 import torch
 
-from clfq.ml import BadInput, checkpoint
+from clfq.ml import BadInput, checkpoint, inference
 from clfq.ml.answers import Calibration
 from clfq.ml.calibrate import best_temperature
 from clfq.ml.images.bundle import ImageBundle
@@ -160,3 +161,16 @@ def test_ml_imports_nothing_else_of_clfq():
         "or m.startswith('clfq.') and not m.startswith('clfq.ml')])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_scoring_keeps_no_batchs_own_output_as_that_would_fragment_the_heap():
+    made, alive = [], []
+
+    def network(inputs):
+        alive.append(sum(part() is not None for part in made))
+        made.append(weakref.ref(part := inputs[:, :2].clone()))
+        return part
+
+    found = inference.outputs(network, lambda index: index[:, None].expand(-1, 2**18), 9)
+    assert found[:, 0].tolist() == list(range(9))
+    assert len(alive) == 5 and max(alive) == 1

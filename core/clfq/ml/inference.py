@@ -24,16 +24,19 @@ def outputs(
         network.eval()
     first = inputs(torch.arange(1))
     batch_size = max(1, (_CPU_VALUES if first.is_cpu else _GPU_VALUES) // max(first.numel(), 128))
-    found, done = [], 0
+    found, done = torch.empty(0), 0
     while done < count:
         tick()
         try:
             with quick_products() if first.is_cuda and first.ndim == 4 else nullcontext():
-                found.append(network(inputs(torch.arange(done, min(count, done + batch_size)))))
+                part = network(inputs(torch.arange(done, min(count, done + batch_size))))
         except (RuntimeError, MemoryError) as error:
             if batch_size == 1 or not is_out_of_memory(error):
                 raise
             batch_size //= 2
         else:
+            # Were each small part kept, it would stop the heap from reusing its batch's memory.
+            found = found if done else part.new_empty((count, *part.shape[1:]))
+            found[done : done + batch_size] = part
             done += batch_size
-    return torch.cat(found).cpu()
+    return found.cpu()
