@@ -70,6 +70,8 @@ def ui(
     if as_json:
         say_json({"url": link})
         return
+    if job and not (found := client.status(job)).run_id:
+        terminal.note(f"Job {found.id} has no run yet: that appears once a worker has started it.")
     say(link)
     desktop = sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & set(
         os.environ

@@ -135,7 +135,8 @@ def leaderboard(sweep: Job, trials: Sequence[Trial], most: int) -> list[str]:
     ]
     lines = table(("JOB", "STATE", "EPOCHS", "VAL LOSS", "VAL ACC", "OPTIONS"), rows)
     if any(trial.state == "stopped" for trial in best):
-        lines.append(f"A stopped trial fell behind early on {_metric(sweep)}, so it has no model.")
+        metric = text.metric(sweep.spec["metric"])
+        lines.append(f"A stopped trial fell behind early on {metric}, so it has no model.")
     if more := len(trials) - len(rows):
         lines.append(f"and {more:,} more in `clfq status {sweep.id}`")
     return lines
@@ -156,11 +157,16 @@ def _results(job: Job, brief: bool) -> list[tuple[str, str]]:
         facts = _data(job, brief) + noted + _scores(result, job.noun)
         facts += [("" if n else "By class", line) for n, line in enumerate(_by_class(result))]
     if "model" in result:
-        by = f", by {_metric(job)}" * bool(result["counts"].get("val") and "metric" in job.spec)
-        kept = f"; kept epoch {result['best_epoch']}{by}" if result.get("best_epoch") else ""
-        facts.append(("Model", text.model(result["model"]) + kept * ("curves_of" not in result)))
+        facts.append(("Model", text.model(result["model"]) + _kept(job, result)))
     # These and the scores come last, to stay on the screen.
     return facts + [("Warning", warning) for warning in result.get("warnings", [])]
+
+
+def _kept(job: Job, result: dict[str, Any]) -> str:
+    if not result.get("best_epoch") or "curves_of" in result:
+        return ""
+    by = f", by {text.metric(job.spec['metric'])}" if result["counts"]["val"] else ""
+    return f"; kept epoch {result['best_epoch']}{by}"
 
 
 def _data(job: Job, brief: bool) -> list[tuple[str, str]]:
@@ -201,12 +207,8 @@ def _of_sweep(job: Job) -> list[tuple[str, str]]:
             split = _scored_on(result["metrics"])
             recall = f"{split} recall {row['recall']:.1%} of {row['support']:,}"
             facts.append(("Weakest", f"class {name}, with {recall}"))
-    best = text.options(result["best_options"])
-    return [*facts, ("Winner", f"job {result['best_trial']}, by validation {_metric(job)}: {best}")]
-
-
-def _metric(job: Job) -> str:
-    return str(job.spec["metric"]).replace("loss", "log loss").replace("_", " ")
+    by, best = text.metric(job.spec["metric"]), text.options(result["best_options"])
+    return [*facts, ("Winner", f"job {result['best_trial']}, by validation {by}: {best}")]
 
 
 def _scores(result: dict[str, Any], noun: str) -> list[tuple[str, str]]:

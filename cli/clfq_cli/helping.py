@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
@@ -38,7 +37,7 @@ _HEADINGS = ("Arguments", "Options", "Data", "Images", "Augmentation", "Tables",
 
 
 def _unexpected(extra: str) -> str:
-    return f"Unexpected: {textwrap.shorten(extra, 200, placeholder=' and more')}."
+    return f"Unexpected: {text.some([text.cut(word, 200) for word in extra.split()], mark=' ')}."
 
 
 def _about_extra(extra: str, given: list[str], options: set[str]) -> str:

@@ -62,7 +62,8 @@ def promote(
     if as_json:
         return say_json(done)
     replaced = f" It replaces {_in_words(done.replaces)}." if done.replaces else ""
-    uses = [("Next", predicting(name, done.model.takes)), ("", f"clfq serve {name}")]
+    exact = name if done.alias else done.model.uri  # a bare name may mean a later version
+    uses = [("Next", predicting(exact, done.model.takes)), ("", f"clfq serve {exact}")]
     return say(*wrapped("", f"{name} is {_in_words(done.model)}.{replaced}"), *listed(uses))
 
 

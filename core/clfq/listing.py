@@ -243,13 +243,11 @@ class Images:
         self.classes, self.pool = classes, Pool.of(everything)
         self.pool.shares(spec.split)
         skipped = [sample.path for sample in everything if sample.error]
-        more = (
-            f" Of those images, {len(skipped):,} will be skipped: {text.some(skipped, 1)}."
-            * bool(skipped)
-        )
+        usable = text.count(len(everything) - len(skipped), "usable image" if skipped else "image")
+        more = f" Skipping {text.count(len(skipped), 'other')}: {text.some(skipped, 1)}."
         self._reporter.note(
-            f"Found {text.count(len(everything), 'image')} in {text.count(len(classes), 'class')}: "
-            f"{text.some(classes, 10)}.{more}"
+            f"Found {usable} in {text.count(len(classes), 'class')}: "
+            f"{text.some(classes, 10)}.{more * bool(skipped)}"
         )
         if groups := Counter(sample.group for sample in everything if sample.group):
             regex = f"--group-pattern {spec.group_pattern} (a regular expression)"

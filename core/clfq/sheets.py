@@ -190,7 +190,8 @@ class TrainingRows:
             raise BadInput(f"{label} is the label, so it cannot go with --ignore or --group-by.")
         taken = [label, group, *self.ignored]
         split = roles.given_splits(table.name, sheet, taken)[0]
-        others = [name for name in table.names if name not in (split, *taken)]
+        unfit = {split, *taken, *answers.among(table.names)[1:]}  # all but `prediction`
+        others = [name for name in table.names if name not in unfit]
         label = label or roles.label_column(table.name, sheet, others)
         if label in self._categorical and not spec.label:
             raise BadInput(

@@ -54,6 +54,11 @@ def skips(notes: Sequence[str]) -> list[str]:
     return [note for note in notes if note.startswith("Skipped")]
 
 
+def metric(name: str) -> str:
+    """A value of --metric."""
+    return name.replace("loss", "log loss").replace("_", " ")
+
+
 def curve(name: str) -> str:
     """As users see it. They would take a calibrated loss for the calibrated model's."""
     return name.replace("calibrated_", "adjusted_")

@@ -39,7 +39,7 @@ def test_files_that_were_seen_under_way_are_seen_to_end(piped, capsys):
 def test_a_summary_gives_the_accuracys_interval_only_when_it_is_wide(interval, said):
     scores = {"recall": 0.9, "precision": 0.9, "f1": 0.9, "support": 10}
     result = {"counts": {"scored": 20}, "classes": ["a", "b"], "metrics": {"accuracy": 0.9}}
-    result |= {"per_class": {"a": scores, "b": scores}, "interval": interval}
+    result |= {"per_class": {"a": scores, "b": scores}, "interval": interval, "model": "job:3"}
     job = Job.model_construct(
         id=1,
         kind="evaluate",

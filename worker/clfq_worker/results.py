@@ -153,7 +153,7 @@ def stopped(context: Context, resumable: Resumable[Any]) -> Outcome:
     }
     note = (
         f"Stopped after epoch {len(at.curves)} of {planned}, as other trials had a better "
-        f"{context.job.spec['metric']} by then."
+        f"{text.metric(context.job.spec['metric'])} by then."
     )
     context.log(note)
     result = {"stopped": True, "epochs": len(at.curves), "notes": [note]}

@@ -111,7 +111,7 @@ def _settled(context: Context, fitting: Fitting, recipe: Recipe, frozen: bool) -
 def _notes(fitting: Fitting, trainer: Trainer, spec: dict[str, Any]) -> list[str]:
     at, notes = trainer.position, []
     if fitting.stage == "body" and fitting.plan.good_enough and fitting.probe_score is not None:
-        metric = spec["metric"].replace("_", " ")
+        metric = text.metric(spec["metric"])
         ending = (
             f"and had a better {metric} there"
             if at.best_epoch
