@@ -12,6 +12,7 @@ from typing import Any
 import typer
 from typer.core import TyperCommand
 
+from clfq import text
 from clfq.data.tables import is_table
 from clfq.errors import BadInput
 from clfq.specs import TRIED

@@ -26,7 +26,7 @@ def worker_lines(workers: list[Worker]) -> list[str]:
     rows = [
         (
             worker.name,
-            worker.device.removeprefix("NVIDIA "),
+            "machine's CPUs" if worker.device == "cpu" else worker.device.removeprefix("NVIDIA "),
             f"{worker.load}%",
             f"{text.size(worker.memory_used)} of {text.size(worker.memory_total)}",
             str(worker.job or "idle"),
