@@ -84,7 +84,8 @@ def test_weak_trials_stop_and_only_the_winner_is_scored_on_test(local, sweep):
     assert len({job.files["dataset"] for job in trials}) == 1
     stopped = [job for job in trials if job.result.get("stopped")]
     assert stopped and all(job.result["epochs"] < 9 for job in stopped)
-    assert "log loss" not in local.run("status", stopped[0].id).stdout  # its curve's is softened
+    said = local.run("status", stopped[0].id).stdout
+    assert not re.search("log loss [0-9]", said)  # its curve's is softened
     assert "stopped early" in local.run("submit", "predict", stopped[0].id, ".", expect=2).stderr
     with local.mlflow() as mlflow:
         query = f"tags.mlflow.parentRunId = '{result['run_id']}'"
