@@ -136,7 +136,10 @@ class Images:
         if own and not data.labels and not any(sample.label for sample in found):
             found = [Sample(path, own) for path in data.images]  # the folder of one class
         if classes:
-            layout.check_overlap(spec.data, sorted({s.label for s in found if s.label}), classes)
+            labels = sorted({sample.label for sample in found if sample.label})
+            unknown = not (labels or data.labels) and Path(spec.data).is_dir()
+            named = spec.data + ", and the model has no class of that folder's name" * unknown
+            layout.check_overlap(named, labels, classes)
         return found
 
     def _source(self, name: str) -> Source:

@@ -129,7 +129,8 @@ def test_lost_and_repeated_messages_run_a_job_once(farm, colours):
     farm.workers(1)
     for job in (lost, repeated):
         assert (
-            sum(line.startswith("plan starts") for line in log_of(farm, succeeded(farm, job))) == 1
+            sum(line.startswith("planning starts") for line in log_of(farm, succeeded(farm, job)))
+            == 1
         )
 
 
@@ -219,7 +220,7 @@ def test_jobs_in_flight_finish_after_down_and_up(machine, colours):
     for job in jobs:
         assert_tracked_once(One, job := succeeded(One, job))
         assert job.attempts == 1
-    assert not any("train starts" in line for line in log_of(One, cancelled))
+    assert not any(line.startswith("training starts") for line in log_of(One, cancelled))
 
 
 @slow

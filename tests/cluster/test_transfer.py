@@ -30,7 +30,9 @@ def succeeded(machine, job):
 
 
 def embedded(machine, job):
-    return any(line.text.startswith("embed starts") for line in machine.client.logs(job))
+    return any(
+        line.text.startswith("extracting features starts") for line in machine.client.logs(job)
+    )
 
 
 def test_auto_picks_a_backbone_explains_itself_and_serves_the_same_answers(local, photos, tmp_path):

@@ -24,7 +24,7 @@ ACTIVITIES = {
     "scale": Activity("Preprocessing"),
     "rescale": Activity("Scaling deep images", "image"),
     "split": Activity("Finding copies and splitting"),
-    "prepare": Activity("Planning"),
+    "prepare": Activity("Planning the training"),
     "embed": Activity("Extracting features", "image"),
     "train": Activity("Training", "epoch"),
     "publish": Activity("Logging to MLflow"),
