@@ -18,7 +18,8 @@ from clfq.errors import BadInput
 from clfq.specs import TRIED
 from clfq.specs.base import ONE_SHEET, flag, in_plain_words, meant
 
-_BOUNDS = re.compile(r" +\[\S*x[<>]=\S*\]$")  # a refusal gives them, where they matter
+# A refusal gives them, where they matter.
+_BOUNDS = re.compile(r" +\[\S*x[<>]=\S*\]$|; \S*x[<>]=[0-9]+(?=\]$)")
 _EXTRA = re.compile(r"extra argument\S* \((.*)\)", re.DOTALL)
 _NAMING = ("--ignore", "--categorical", "--label", "--group-by", "--sheet", "--experiment")
 _FOR_EXTRA: dict[str | None, str] = {

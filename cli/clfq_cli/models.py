@@ -72,7 +72,7 @@ def serve(
     model: ModelArgument,
     port: Annotated[
         int,
-        typer.Option("--port", "-p", min=1, max=65535, metavar="N", help="The port, if not 5001."),
+        typer.Option("--port", "-p", min=1, max=65535, metavar="N", help="The port."),
     ] = 5001,
     listen: Annotated[
         str, typer.Option(metavar="ADDRESS", help="An address of this machine, for others to call.")
