@@ -71,8 +71,7 @@ def promote(
 def serve(
     model: ModelArgument,
     port: Annotated[
-        int,
-        typer.Option("--port", "-p", min=1, max=65535, metavar="N", help="The port."),
+        int, typer.Option("--port", "-p", min=1, max=65535, metavar="N", help="The port.")
     ] = 5001,
     listen: Annotated[
         str, typer.Option(metavar="ADDRESS", help="An address of this machine, for others to call.")

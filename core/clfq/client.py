@@ -56,7 +56,8 @@ def _holds_images(path: Path) -> bool:
         from clfq.appending import Earlier
 
         with suppress(BadInput):
-            return bool(Earlier(path))
+            Earlier(path)  # which refuses any other file
+            return True
     return False
 
 
