@@ -326,7 +326,7 @@ class Images:
     def _from_file(self, spec: LabelledSpec, data: Opened, labels: LabelsFile) -> list[Sample]:
         if getattr(spec, "ignore", ()):
             raise BadInput("--ignore leaves out folders, but a file lists these images. Edit that.")
-        found, notes = labels.labelled(spec.label, getattr(spec, "group_by", None))
+        found, notes = labels.labelled(spec)
         if unlisted := len(data.images.keys() - {sample.path for sample in found}):
             notes.append(f"It does not name {text.count(unlisted, 'image')} in {data.source.name}.")
         self._reporter.note(" ".join(notes))

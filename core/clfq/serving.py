@@ -23,7 +23,7 @@ from clfq.ml.bundle import read_config
 from clfq.ml.classifier import Classifier
 from clfq.ml.tables.columns import Column, columns_of
 from clfq.ml.tables.names import FEATURES
-from clfq.ml.tables.spelling import SCALES
+from clfq.ml.tables.spelling import CLOCK, SCALES, clock
 from clfq.reporter import Reporter
 
 _MAX_REQUEST_BYTES = 100_000_000
@@ -147,6 +147,8 @@ def _unwrapped(sent: Any) -> list[Any]:
 def _typical(column: Column) -> str | float | None:
     if column.kind == "number":
         unit, middle = column.unit, min(max(column.middle, column.low), column.high)
+        if unit == CLOCK:
+            return clock(middle)
         written = f"{100 * middle if unit == '%' else middle:.7g}"
         return written + unit if unit in SCALES else json.loads(written)
     if column.kind == "date":

@@ -1,6 +1,7 @@
 """From DATA that is a table of rows to shards in the store, refusing early what cannot work."""
 
 import os
+import shlex
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -162,6 +163,11 @@ class TrainingRows:
         ]
         if answered:
             self.notes.append(f"Left out as a model's earlier answers: {text.some(answered, 8)}.")
+        if not spec.group_by and (group := roles_of.get("group")):
+            self.notes.append(
+                f"Rows with the same {group} stay in one split, so the scores are for new ones. "
+                f"To learn from that column instead, add --categorical {shlex.quote(group)}."
+            )
         groups = rows.group_sizes(self.labelled[0])
         self.notes += self.pool.check_groups(f"--group-by {spec.group_by}", groups)
         guessed = "" if spec.label else " That label column is a guess: --label chooses another."
@@ -204,6 +210,9 @@ class TrainingRows:
                 f"Column {label} of {table.name} holds {holds}. "
                 f"{regression * (holds == 'measurements')}--label chooses another column."
             )
+        if spec.seeks_groups and not split:
+            free = [name for name in others if name not in (label, *self._categorical)]
+            group = roles.group_column(sheet, free, roles.labels(sheet.cells[label]))
         found = {"label": label, "group": group, "split": split}
         return {role: title for role, title in found.items() if title}
 

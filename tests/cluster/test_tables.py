@@ -95,7 +95,7 @@ def test_a_missing_column_or_the_wrong_kind_of_data_is_refused_at_once(
     (tmp_path / "new.csv").write_text(table.read_text().replace("city", "town"))
     for words, arguments in {
         "needs the column city": ["predict", model["id"], tmp_path / "new.csv"],
-        "trained on a table": ["predict", model["id"], colours],
+        "takes a table": ["predict", model["id"], colours],
         "--size is for images": ["train", table, "--size", 32],
         "give auto, mlp": ["train", table, "--model", "cnn"],
         "holds images": ["train", colours, "--model", "gbdt"],

@@ -450,3 +450,16 @@ def test_the_folder_of_one_class_can_be_evaluated(tmp_path):
     spec = EvaluateSpec.parse(model="1", data=str(folder.root / "Roses"))
     (part,) = Images(spec, folder.settings, Reporter(), ["daisy", "roses"]).parts
     assert [sample.label for sample in part.samples] == ["roses", "roses"]
+
+
+def test_the_images_of_one_lesion_are_a_group_unless_the_user_has_own_sets(folder):
+    rows = "".join(f"{n}.jpg,L{n // 2},{'ab'[n // 2 % 2]}\n" for n in range(60))
+    table = folder.make(*(f"{n}.jpg" for n in range(60))).table("file,lesion_id,dx\n" + rows)
+    assert [s.group for s in folder.samples(table, label="dx")[:3]] == ["l0", "l0", "l1"]
+    held_out = folder.make("a/1.jpg b/2.jpg", root=folder.root.parent / "new").root.parent / "new"
+    assert not any(s.group for s in folder.samples(table, label="dx", test_data=str(held_out)))
+
+
+def test_a_pattern_is_offered_without_the_strays_that_it_would_make_classes_of(folder):
+    folder.make(*(f"{name}_{n}x.jpg" for name in ("cat", "dog") for n in range(8)), "logo.png")
+    assert "cat (8), dog (8), rename or remove logo.png, and add" in folder.refusal()

@@ -724,6 +724,48 @@ def test_a_column_that_is_filled_in_for_one_outcome_is_named_and_then_missed(rea
     assert "Check column Defect type" in model.told(unknown)[0][0]
 
 
+def visits(name, follows, value="P{}".format):
+    draw = random.Random(0)
+    rows = [
+        [draw.random(), value(n), n % 2 if follows else draw.randrange(2)]
+        for n in range(60)
+        for _ in range(5)
+    ]
+    return as_csv(rows, ["reading", name, "label"])
+
+
+@pytest.mark.parametrize(("name", "follows"), [("Patient ID", False), ("id", False), ("lot_no", 1)])
+def test_an_id_that_rows_share_keeps_them_in_one_split(read, name, follows):
+    found = read(visits(name, follows))
+    assert found.kinds[name] == "group"
+    assert np.ptp(found.rows.splits.reshape(60, 5), axis=1).max() == 0
+    assert set(found.rows.splits) == {0, 1, 2}
+    assert read(visits(name, follows), categorical=name).kinds[name] == "category"
+
+
+def test_a_shop_a_topic_or_a_class_number_is_no_group(read):
+    assert read(visits("shop_id", False)).kinds["shop_id"] == "category"
+    topics = visits("subject", True, lambda n: "abcdef"[n // 10] + "klmnopqrst"[n % 10])
+    assert read(topics).kinds["subject"] == "category"
+    numbered = as_csv([[n / 7, n % 30, f"c{n % 30}"] for n in range(300)], ["x", "id", "label"])
+    assert read(numbered).kinds["id"] == "number"
+
+
+def test_a_time_of_day_is_a_number_however_it_is_written(read):
+    times = [datetime(2020, 1, 1, n % 24, n * 7 % 60) for n in range(200)]
+    model = read(as_csv([[f"{t:%H:%M}", t.hour > 11] for t in times], ["called", "label"]))
+    assert model.columns[0].listed().startswith("0:00 to 23:")
+    found = model.predicting("called\n13:30\n1:30 PM\n13:30:00\n12:05 am\nnoon\n")
+    assert found.features[:4, 0].tolist() == [48_600, 48_600, 48_600, 300]
+    assert "a time such as" in found.errors[4]
+
+
+def test_years_head_columns_even_if_one_is_missing(read):
+    years = [str(year) for year in range(1990, 2010) if year != 1993]
+    rows = [[f"land{n}", *(n * k % 2 for k in range(19))] for n in range(1, 60)]
+    assert read(as_csv(rows, ["name", *years]), label="1991").table.names == ["name", *years]
+
+
 def test_what_a_patients_rows_have_in_common_gives_nothing_away(read):
     draw, rows = random.Random(0), []
     for patient in range(200):

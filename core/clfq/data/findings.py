@@ -62,9 +62,15 @@ class Findings:
             named = ", ".join(f"{name} ({text.count(sizes[name], 'image')})" for name in rare)
             found.append(
                 f"Very rare, but trained on as a class: {named}. Correct any mistyped label. "
-                f"Leave out a folder that is no class with --ignore {shlex.quote(rare[0])}."
+                + self._leaving_out(rare[0])
             )
         return found
+
+    def _leaving_out(self, label: str) -> str:
+        path = next(sample.path for sample in self._samples if sample.label == label)
+        if label in path.split("/")[:-1]:
+            return f"Leave out a folder that is no class with --ignore {shlex.quote(label)}."
+        return f"Remove any image that does not belong, such as {path}."
 
     def skips(self) -> list[str]:
         reasons = list(self.skipped.items())
@@ -105,8 +111,9 @@ class Findings:
 
 def slips(sizes: Mapping[str, int]) -> list[str]:
     """A class that is all but empty, among common ones, is likely there by mistake."""
-    rare = [name for name, size in sizes.items() if 0 < size <= 3]
-    return rare if 0 < len(rare) <= 5 and max(sizes.values()) >= 30 else []
+    most = max(sizes.values(), default=0)
+    rare = [name for name, size in sizes.items() if 0 < size <= 3 and 8 * size <= most]
+    return rare if len(rare) <= 5 else []
 
 
 def coverage(classes: Sequence[str], counts: Mapping[tuple[str, str], int], noun: str) -> list[str]:

@@ -16,8 +16,7 @@ _ENOUGH = 20_000  # rows
 
 def tells(feature: NDArray[np.float32], labels: Numbers) -> bool:
     """In this feature's order, neighbours all but always share their label. Give shuffled rows."""
-    chance = 1 - np.sum((np.bincount(labels) / len(labels)) ** 2)
-    order = np.argsort(feature, kind="stable")
+    chance, order = _chance(labels), np.argsort(feature, kind="stable")
     changes = np.diff(labels[order]) != 0
     ties = np.diff(np.nan_to_num(feature[order], nan=3e38)) == 0
     if ties.mean() > 0.9 or (ties.mean() > 0.5 and not changes[ties].any()):
@@ -26,6 +25,20 @@ def tells(feature: NDArray[np.float32], labels: Numbers) -> bool:
     else:
         surplus, pairs, slack = changes.sum() - len(np.unique(labels)) + 1, len(changes), 0.03
     return bool(pairs * chance >= 10 and surplus <= slack * chance * pairs)
+
+
+def follow(ids: NDArray[np.integer], labels: Numbers) -> bool:
+    """Rows that share an id all but always share their label."""
+    (owners, _), counts = np.unique(np.stack([ids, labels]), axis=1, return_counts=True)
+    sizes = np.bincount(ids)[owners]
+    changes = np.sum(counts * (sizes - counts) / sizes)  # of label, along each id's shuffled rows
+    expected = (len(ids) - len(np.unique(owners))) * _chance(labels)
+    return bool(expected >= 5 and changes <= 0.1 * expected)
+
+
+def _chance(labels: Numbers) -> float:
+    """That two rows' labels differ."""
+    return float(1 - np.sum((np.bincount(labels) / len(labels)) ** 2))
 
 
 def left_blank_for(blank: NDArray[np.bool_], labels: Numbers) -> Numbers:

@@ -16,6 +16,8 @@ from clfq.data.tables.table import Table
 from clfq.errors import BadInput
 from clfq.ml.tables.cells import Sheet
 from clfq.ml.tables.spelling import category
+from clfq.specs import PreprocessSpec
+from clfq.specs.base import LabelledSpec
 
 MISSING = "listed, but not found"
 
@@ -126,8 +128,9 @@ class LabelsFile:
             if sample.path
         ]
 
-    def labelled(self, label: str | None, group_by: str | None) -> tuple[list[Sample], list[str]]:
+    def labelled(self, spec: LabelledSpec) -> tuple[list[Sample], list[str]]:
         """A sample for each image that the file names, and notes on how it was read."""
+        label, group_by = spec.label, getattr(spec, "group_by", None)
         group = self._table.column("--group-by", group_by) if group_by else None
         column = self._table.column("--label", label) if label else None
         split_column, splits = roles.given_splits(self._name, self._sheet, (group, column))
@@ -136,6 +139,9 @@ class LabelsFile:
         if not labels.names:
             raise BadInput(f"Column {column} of {self._name} holds no labels.")
         _refuse_lists(self._name, set(labels.names))
+        if isinstance(spec, PreprocessSpec) and spec.seeks_groups and not split_column:
+            others = [title for title in self._table.names if title not in (self._path, column)]
+            group = roles.group_column(self._sheet, others, labels)
         groups = self._values(group) if group else [""] * self._sheet.rows
 
         samples: dict[str, Sample] = {}

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 
 from clfq import text
+from clfq.data.findings import slips
 from clfq.data.manifest import Sample
 from clfq.errors import BadInput
 from clfq.ml.tables.spelling import bare, yes_and_no
@@ -146,10 +147,14 @@ def _first_words(paths: Collection[str]) -> str:
     """The pattern to add, if the names start with what look like classes."""
     words = [word for path in paths if (word := picked(FIRST_WORD, path))]
     sizes = Counter(words)
-    found = [f"{word} ({size:,})" for word, size in sizes.most_common()]
+    rare = slips(sizes)
+    strays = [path for path in paths if picked(FIRST_WORD, path) in rare] if rare else []
+    found = [f"{word} ({size:,})" for word, size in sizes.most_common() if word not in rare]
     if sum(not _NOT_A_LABEL.fullmatch(word) for word in sizes) < 2 or not _repeat(words):
         return ""
-    return f"\nIf the classes are {text.some(found, 8)}, add:\n  --label-pattern '{FIRST_WORD}'"
+    first = f"rename or remove {text.some(strays, 3)}, and " * bool(strays)
+    option = f"--label-pattern '{FIRST_WORD}'"
+    return f"\nIf the classes are {text.some(found, 8)}, {first}add:\n  {option}"
 
 
 def check_classes(classes: Collection[str], paths: Collection[str] = ()) -> None:

@@ -1,27 +1,30 @@
-"""Which of a table's columns hold its labels and its splits, and what they say of each row."""
+"""Which of a table's columns hold its labels, splits and groups, and what they say of each row."""
 
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from clfq import text
+from clfq.data import giveaways
 from clfq.data.layout import one_spelling, split_named
 from clfq.data.manifest import SPLITS
+from clfq.data.split import FEW_GROUPS
 from clfq.data.tables import LINE
 from clfq.data.tables.heading import LABEL_NAME
 from clfq.errors import BadInput
 from clfq.ml.tables import spelling
 from clfq.ml.tables.cells import Cells, Sheet
-from clfq.ml.tables.columns import PANDAS_INDEX
+from clfq.ml.tables.columns import ID_NAME, PANDAS_INDEX, SUBJECTS
 
 SPLIT_NAME = re.compile(
     r"split|set|subset|partition|is[ _-]?(?P<flag>train|val|valid|test)", re.IGNORECASE
 )
+_SUBJECT = re.compile(rf"({SUBJECTS})[\W_]?(id|no|nr|num|number|code)?|id", re.IGNORECASE)
 
 
 class Labels(NamedTuple):
@@ -88,6 +91,31 @@ def given_splits(
                 )
         return title, np.array([SPLITS.index(s) if s else -1 for s in splits])[cells.distinct[1]]
     return None, np.full(sheet.rows, -1)
+
+
+def group_column(sheet: Sheet, names: Iterable[str], labels: Labels) -> str | None:
+    """An id that several rows share, where a model would be scored on those whom it knows.
+
+    A shop's or a product's id may be a fair feature, unless each always has the same label.
+    """
+
+    def group_count(title: str) -> int:
+        subject, cells = _SUBJECT.fullmatch(title), sheet.cells[title]
+        if not (subject or ID_NAME.fullmatch(title)):
+            return 0
+        known = np.array([key not in spelling.MISSING for key in cells.keys])[cells.distinct[1]]
+        rows = np.flatnonzero(known & (labels.numbers >= 0))
+        sizes = cells.tally(rows)
+        many = max(FEW_GROUPS, 5 * len(labels.names)) <= len(sizes) <= 0.9 * len(rows)
+        if not many or 5 * max(sizes.values()) > len(rows):
+            return 0
+        if 2 * sum(any(map(str.isdigit, key)) for key in sizes) < len(sizes):  # a mail's subject
+            return 0
+        ids, classes = cells.distinct[1][rows], labels.numbers[rows]
+        return len(sizes) * bool(subject or giveaways.follow(ids, classes))
+
+    counts = {title: count for title in names if (count := group_count(title))}
+    return min(counts, key=counts.__getitem__, default=None)  # a patient's, not a visit's
 
 
 def why_no_label(cells: Cells) -> str | None:

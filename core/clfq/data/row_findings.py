@@ -51,9 +51,9 @@ def _repeats(rows: Divided) -> list[str]:
             "all the columns now used. That may flatter the scores."
         ]
     used = rows.identities[rows.splits != OPEN]
-    repeats = text.count(count := len(used) - len(np.unique(used)), "repeated row")
-    said = f"The columns used have {repeats}. Copies stay in one split."
-    return [said] if count else []
+    count = len(used) - len(np.unique(used))
+    said = "Kept in one split with another row, since all the columns used are alike"
+    return [f"{said}: {text.count(count, 'row')}."] if count else []
 
 
 def _slips(file: Labelled) -> list[str]:
@@ -111,5 +111,5 @@ def _outliers(file: Labelled, columns: Sequence[Column]) -> list[str]:
         for row in far:
             places.append(f"{column.name} is {cells[row]} on line {file.lines[row]}")
         if far:
-            places[-1] += f" (the rest are {low:.7g} to {high:.7g})"
+            places[-1] += f" (the rest are {column.span(low, high)})"
     return [f"Check these numbers, far from the rest: {text.some(places, 4)}."] if places else []

@@ -13,7 +13,7 @@ from clfq.values import split_sizes
 
 DEFAULT = "70/15/15"
 _UNUSED = "unused"
-_FEW_GROUPS = 20
+FEW_GROUPS = 20
 
 
 class Pool(NamedTuple):
@@ -60,7 +60,7 @@ class Pool(NamedTuple):
             f"{option} makes only {text.count(len(sizes), 'group')}, and each stays whole, "
             "so the splits may be far from their sizes and lack some classes."
         )
-        return [few] if 0 < len(sizes) < _FEW_GROUPS else []
+        return [few] if 0 < len(sizes) < FEW_GROUPS else []
 
     def notes(
         self, split: str | None, made: Collection[str | None], kept: int | None, used: int

@@ -19,8 +19,9 @@ _PIXELS = (
     "says. The graph does its own scaling."
 )
 _FEATURES = (
-    "float32 [count, feature], from `columns` in their order. A number is itself, or NaN. A "
-    "category is 0 if missing, its place in `categories` from 1 if that is at most `common`, and "
+    "float32 [count, feature], from `columns` in their order. A number is itself, or NaN; one "
+    "whose `unit` is h:mm is in seconds. "
+    "A category is 0 if missing, its place in `categories` from 1 if that is at most `common`, and "
     "otherwise `common` + 1; compare in lower case. A date gives days since 1970, those days "
     "modulo 365.2425, the weekday from Monday as 0 and, unless `whole`, the hour. If `bounded`, "
     "the first is clipped to `low` and `high`, which are in seconds. Where those are under a year "

@@ -57,6 +57,11 @@ class PreprocessSpec(LabelledSpec):
     )
     enlarge: bool = Field(True, description="Enlarge small images, or centre them on white.")
 
+    @property
+    def seeks_groups(self) -> bool:
+        """A guess at the groups must take nothing out of the user's own sets."""
+        return not (self.group_by or self.group_pattern or self.val_data or self.test_data)
+
     @field_validator("group_pattern")
     @classmethod
     def _one_way_to_group(cls, pattern: str | None, info: ValidationInfo) -> str | None:

@@ -114,8 +114,10 @@ class Prediction(Submission):
         output: Output,
     ) -> InputRows:
         if not tabular:
+            what = "a folder" if Path(spec.data).is_dir() else "not a table"
             raise BadInput(
-                f"Model {spec.model} was trained on a table, but {spec.data} is not one. "
+                f"Model {spec.model} takes a table, such as a .csv or .xlsx file, but "
+                f"{text.quoted(spec.data)} is {what}. "
                 "`clfq jobs` shows what each model was trained on."
             )
         from clfq import sheets

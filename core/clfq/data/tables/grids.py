@@ -115,7 +115,10 @@ def _encoding(name: str, opener: Opener) -> str:
         "encoding"
     ]
     if not found:
-        raise UnreadableTable(f"{name} is not delimited text, a workbook or Parquet.")
+        raise UnreadableTable(
+            f"{name} is not delimited text, a workbook or Parquet. If it is text, give its "
+            "--encoding, such as utf-8."
+        )
     return "utf-8" if found == "ascii" else found
 
 

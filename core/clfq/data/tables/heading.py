@@ -80,16 +80,14 @@ class _Top:
         return votes
 
     def counts_columns(self, n: int) -> bool:
-        """As pandas numbers columns, or as years head them."""
+        """As pandas numbers columns, or as years head them, though one may be missing."""
         row = self.rows[n]
         numbers = [int(key) for key in row if key.isdecimal() and len(key) < 9]
         only = len(numbers) == sum(shape(key) == "value" for key in row)
         fractions = numbers[:2] == [0, 1] and any("." in key for key in self.rows[-1])
-        return (
-            only
-            and (len(numbers) > 3 or fractions)
-            and all(b == a + 1 for a, b in pairwise(numbers))
-        )
+        steps = [b - a for a, b in pairwise(numbers)]
+        counted = min(steps, default=0) > 0 and steps.count(1) > 0.9 * len(steps)
+        return only and (len(numbers) > 3 or fractions) and counted
 
     def merit(self, n: int) -> tuple[float, ...]:
         """As a header, among the rows above the data."""

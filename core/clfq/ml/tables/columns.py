@@ -14,7 +14,7 @@ from .. import BadInput
 from ..wording import cut, some
 from . import spelling
 from .cells import Cells, Readings, Sheet, Values
-from .spelling import FLAGS, MISSING
+from .spelling import CLOCK, FLAGS, MISSING
 
 Index = NDArray[np.int64]
 
@@ -24,9 +24,11 @@ _EXAMPLES = 4
 _DAY, _YEAR = 86400, 365.2425  # in seconds, and in days
 _RARE = 3  # a category with fewer training rows shares one code with those never seen
 _REGIONS = {"apac", "asia", "emea", "eu", "europe", "latam"}
-_ID_NAME = re.compile(
-    r"(?i:(.*[\W_])?(id|uuid|guid|key|no|nr|num|number)\.?|index|row.?(id|num.*)?|unnamed: 0|#)"
-    r"|.*[a-z](Id|ID)|(?i:(customer|user|client|patient|passenger|order|record|sample|case)id)"
+SUBJECTS = "patient|subject|participant|respondent"
+ID_NAME = re.compile(
+    r"(?i:(.*[\W_])?(id|uuid|guid|key|no|nr|num|number)\.?|index|row.?(id|num.*|names?)?|unnamed: 0"
+    rf"|#|id([\W_].*|no|nr|num)|({SUBJECTS}|customer|user|client|person|employee|student|member"
+    r"|account|passenger|order|record|sample|case|study|[psu])id)|.*[a-z](Id|ID)"
 )
 
 
@@ -65,10 +67,14 @@ class Column:
     def listed(self) -> str:
         """What training had, of a number or a category."""
         if self.kind == "number":
-            return f"{self.low:.7g} to {self.high:.7g} {self.unit.replace('%', '')}".strip()
+            unit = "" if self.unit in ("%", CLOCK) else self.unit
+            return f"{self.span(self.low, self.high)} {unit}".strip()
         shown = [cut(example, 24) for example in self.examples or self.categories[:_EXAMPLES]]
         shown = [f'"{example}"' if "," in example else example for example in shown]
         return some(shown, _EXAMPLES, len(self.categories))
+
+    def span(self, *ends: float) -> str:
+        return " to ".join(spelling.clock(n) if self.unit == CLOCK else f"{n:.7g}" for n in ends)
 
     def unit_in(self, cells: Cells) -> str:
         """Training's, or the header's. New data may add a currency, but 6 months is not age 6."""
@@ -78,6 +84,8 @@ class Column:
         """What a cell of a number or a date must be, in words."""
         if self.is_flag:
             return "yes or no, true or false, 1 or 0"
+        if self.unit == CLOCK:
+            return "a time such as 13:30"
         unit = self.kind == "number" and self.unit_in(cells)
         return (
             f"a number in {unit}" if unit else "a date" if self.kind == "date" else "a plain number"
@@ -289,9 +297,7 @@ def detect(name: str, cells: Cells, sheet: Sheet) -> Column:
         # A code that few rows have, such as a cabin's, tells something by being there at all.
         wordy = 2 * sum(" " in key for key in known) > len(known)
         rows = sum(tally[key] for key in known) if wordy else len(cells)
-        if len(known) > max(10, rows / 2) or (
-            _ID_NAME.fullmatch(name) and len(known) == len(cells)
-        ):
+        if len(known) > max(10, rows / 2) or (ID_NAME.fullmatch(name) and len(known) == len(cells)):
             return Column(name, "text" if wordy else "id")
         return Column(name, "category")
 
@@ -341,7 +347,7 @@ def _is_id(name: str, distinct: Values, rows: int) -> bool:
     """Whole numbers that are named like an id and seldom repeat, or that count the rows."""
     if np.any(distinct % 1) or len(distinct) < 3:
         return False
-    if _ID_NAME.fullmatch(name) and len(distinct) > rows / 2:
+    if ID_NAME.fullmatch(name) and len(distinct) > rows / 2:
         return True
     steps = np.diff(distinct)
     counts_rows = np.ptp(steps) == 0 or np.mean(steps == 1) > 0.5

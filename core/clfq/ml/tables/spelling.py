@@ -13,6 +13,7 @@ MISSING = frozenset(["", *_GAPS.split(), *_ERRORS.split()])
 FLAGS = {"no": 0, "n": 0, "false": 0, "yes": 1, "y": 1, "true": 1}
 ROUGHLY = "~≈<>≤≥= "  # among numbers, <0.5 and ~40 stand for 0.5 and 40
 CURRENCIES = "$€£¥₹"
+CLOCK = "h:mm"  # the unit of a time of day or a duration, whose value is in seconds
 SCALES = ("%", "m", "mn", "b", "bn")  # units that may make a bare number mean something else
 
 _PLAIN = str.maketrans("\u2212\u2013\u2014\u2018\u2019\u201c\u201d", "---''\"\"", "\ufeff\u200b")
@@ -21,6 +22,7 @@ _NUMBER = re.compile(
     r"(?P<digits>[.,]?[0-9](?:[0-9.,' ]{0,40}[0-9.,])?)(?P<power>e[-+]?[0-9]{1,3})?(?P<trailing>-)?"
     rf" ?(?P<after>[%{CURRENCIES}]|°?[^\W\d_](?:[^\W\d_]|/){{0,7}}[23]?)?(?(open)\))"
 )
+_CLOCK = re.compile(r"([0-9]{1,3}):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]{1,9})?))? ?([ap]m)?")
 _WITH_POINT = re.compile(r"([1-9][0-9]{0,2}([, '][0-9]{2,3})*[, '][0-9]{3}|[0-9]*)(\.[0-9]*)?")
 _SWAP, _UNGROUP = str.maketrans(".,", ",."), str.maketrans("", "", ", '")
 _DATE = re.compile(
@@ -90,6 +92,10 @@ def number(key: str) -> Number | None:
     """From a folded cell."""
     if key in ("true", "false"):
         return Number(float(key == "true"), float(key == "true"))
+    if ":" in key and (found := _CLOCK.fullmatch(key)):
+        hour, minute, second, half = found.groups("")
+        seconds = 3600 * _hours(hour, half) + 60 * int(minute) + float(second or 0)
+        return Number(seconds, seconds, CLOCK)
     if not (found := _NUMBER.fullmatch(key)):
         return None
     negative = found["open"] or "-" in (found["sign"], found["inner"], found["trailing"])
@@ -106,6 +112,15 @@ def number(key: str) -> Number | None:
     return None if readings == (None, None) else Number(*readings, unit)
 
 
+def _hours(hour: str, half: str) -> int:
+    return int(hour) % 12 + 12 * (half == "pm") if half else int(hour or 0)
+
+
+def clock(seconds: float) -> str:
+    minutes, second = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}" + f":{second:02}" * bool(second)
+
+
 def date(key: str) -> Date | None:
     """From a folded cell."""
     if not (found := _DATE.fullmatch(key)):
@@ -116,9 +131,8 @@ def date(key: str) -> Date | None:
         try:
             century = {2: 1900 if int(year) >= 40 else 2000, 4: 0}[len(year)]
             months = int(month) if month.isdigit() else _MONTHS.index(month[:3]) + 1
-            hours = int(hour) % 12 + 12 * (half == "pm") if half else int(hour or 0)
-            clock = hours, int(minute or 0), int(seconds or 0)
-            local = datetime(century + int(year), months, int(day), *clock)
+            time = _hours(hour, half), int(minute or 0), int(seconds or 0)
+            local = datetime(century + int(year), months, int(day), *time)
         except (KeyError, ValueError):
             return None
         offset = timedelta(hours=int(zone[0] or 0), minutes=int(zone[1] or 0))
