@@ -1,5 +1,7 @@
 """Tables: `auto` beside CatBoost, and ten million rows beside one."""
 
+from pathlib import Path
+
 from harness import Peak, timed, warm_stack
 
 LABELS = {
@@ -9,41 +11,68 @@ LABELS = {
     "penguins.csv": "species",
     "winequality-red.csv": "quality",
 }
+# Choose no setting on these, or they are unseen no more.
+UNSEEN = {
+    "AER.HousePrices": "aircon",
+    "AER.NMES1988": "health",
+    "AER.CPS1988": "parttime",
+    "COUNT.medpar": "died",
+    "Ecdat.DoctorAUS": "insurance",
+    "Ecdat.Unemployment": "reason",
+    "Ecdat.Workinghours": "owned",
+    "Ecdat.Mathlevel": "major",
+    "ISLR.Credit": "Student",
+    "MASS.Boston": "chas",
+    "Stat2Data.NCbirths": "Premie",
+    "carData.Mroz": "lfp",
+    "causaldata.social_insure": "takeup_survey",
+    "ggplot2.midwest": "inmetro",
+    "mlmRev.Contraception": "use",
+    "modeldata.check_times": "status",
+    "mosaicData.SaratogaHouses": "heating",
+    "mosaicData.HELPrct": "substance",
+    "openintro.hsb2": "prog",
+    "wooldridge.alcohol": "abuse",
+}
+
+
+def beside_catboost(bench, machine, path, label, seed):
+    """Each side's seconds, and then each side's test log loss."""
+    folder = machine.home / f"{path.name}-job"
+    seconds, job = timed(machine.json, "submit", "train", path, "--label", label, "--seed", seed)
+    machine.run("fetch", job["id"], "-o", folder)
+    columns = job["result"]["columns"]
+    unused = [name for name, kind in columns.items() if kind in ("id", "text", "group")]
+    peer = bench.peer("catboost_default", path, label, folder / "manifest.csv", seed, *unused)
+    return seconds, peer["seconds"], job["result"]["metrics"]["test_log_loss"], peer["log_loss"]
+
+
+def compare(bench, runs):
+    ours, theirs, loss, peer_loss = map(sum, zip(*runs.values(), strict=True))
+    runs["all"] = ours, theirs, loss / len(runs), peer_loss / len(runs)
+    for name, (ours, theirs, loss, peer_loss) in runs.items():
+        target = "2" * (name == "all")
+        losses = {"log_loss": loss, "peer": peer_loss}
+        bench.compare(f"`auto` on {name}", "CatBoost", ours, theirs, target, **losses)
 
 
 def catboost(bench, seed):
-    runs = {}
     with warm_stack() as machine:
-        for name, label in LABELS.items():
-            path, folder = bench.data / "tables" / name, machine.home / name
-            seconds, job = timed(
-                machine.json, "submit", "train", path, "--label", label, "--seed", seed
-            )
-            machine.run("fetch", job["id"], "-o", folder)
-            ids = [
-                column
-                for column, kind in job["result"]["columns"].items()
-                if kind in ("id", "text")
-            ]
-            peer = bench.peer("catboost_default", path, label, folder / "manifest.csv", seed, *ids)
-            runs[name] = (
-                seconds,
-                peer["seconds"],
-                job["result"]["metrics"]["test_log_loss"],
-                peer["log_loss"],
-            )
-    ours, theirs, loss, peer_loss = map(sum, zip(*runs.values(), strict=True))
-    runs["all five"] = ours, theirs, loss / 5, peer_loss / 5
-    for name, (ours, theirs, loss, peer_loss) in runs.items():
-        bench.compare(
-            f"`auto` on {name}",
-            "CatBoost",
-            ours,
-            theirs,
-            "2" * (name == "all five"),
-            log_loss=loss,
-            peer=peer_loss,
-        )
+        runs = {
+            name: beside_catboost(bench, machine, bench.data / "tables" / name, label, seed)
+            for name, label in LABELS.items()
+        }
+    compare(bench, runs)
+
+
+def unseen(bench, seed):
+    with warm_stack() as machine:
+        paths = bench.peer("r_tables", machine.home, *UNSEEN)
+        runs = {
+            name: beside_catboost(bench, machine, Path(paths[name]), label, seed)
+            for name, label in UNSEEN.items()
+        }
+    compare(bench, runs)
 
 
 def rows(bench, seed):
@@ -71,4 +100,4 @@ def rows(bench, seed):
     )
 
 
-MEASURES = (catboost, rows)
+MEASURES = (catboost, unseen, rows)

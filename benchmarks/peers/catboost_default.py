@@ -19,7 +19,7 @@ def main(path, label, manifest, seed, *left_out):
     frame = pd.read_csv(path, sep=separator, names=names, skipinitialspace=True)
     labels, frame = frame[label], frame.drop(columns=[label, *left_out])
     words = list(frame.select_dtypes(exclude="number"))
-    frame[words] = frame[words].fillna("missing").astype(object)
+    frame[words] = frame[words].fillna("missing").astype(str).astype(object)
     train, val, test = ((frame[splits == s], labels[splits == s]) for s in ("train", "val", "test"))
     model = CatBoostClassifier(
         cat_features=words, random_seed=int(seed), verbose=0, allow_writing_files=False

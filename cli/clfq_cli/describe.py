@@ -165,9 +165,8 @@ def _results(job: Job, brief: bool) -> list[tuple[str, str]]:
 def _kept(job: Job, result: dict[str, Any]) -> str:
     if not result.get("best_epoch") or "curves_of" in result:
         return ""
-    metric = "adjusted loss" if job.spec["metric"] == "loss" else text.metric(job.spec["metric"])
-    by = f", by {metric}" if result["counts"]["val"] else ""
-    return f"; kept epoch {result['best_epoch']}{by}"
+    why = ", as the report explains" * bool(result["counts"]["val"])
+    return f"; kept epoch {result['best_epoch']}{why}"
 
 
 def _data(job: Job, brief: bool) -> list[tuple[str, str]]:

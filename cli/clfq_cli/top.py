@@ -27,7 +27,8 @@ def worker_lines(workers: list[Worker]) -> list[str]:
         (
             worker.name,
             "machine's CPUs" if worker.device == "cpu" else worker.device.removeprefix("NVIDIA "),
-            f"{worker.load}%",
+            f"{worker.load}%"
+            * bool(worker.job or worker.device != "cpu"),  # else it is others' work
             f"{text.size(worker.memory_used)} of {text.size(worker.memory_total)}",
             str(worker.job or "idle"),
             ",".join(worker.queues),

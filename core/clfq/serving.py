@@ -72,7 +72,7 @@ class _Service:
     async def explain(self, request: Request, unknown: Exception | None = None) -> Response:
         if unknown:
             self._log(f"nothing at {request.url.path}")
-            return PlainTextResponse(f"There is nothing at this path. {self.usage}\n", 404)
+            return _JsonLine({"error": "There is nothing at this path. Post to /invocations."}, 404)
         return PlainTextResponse(f"{self.usage}\n")
 
     async def answer(self, request: Request) -> Response:

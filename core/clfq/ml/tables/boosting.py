@@ -15,9 +15,11 @@ from .. import checkpoint
 from ..answers import Floats
 from ..learner import Learner
 from ..recipe import Recipe
+from ..scores import judge
 from .trees import Trees, as_logits
 
 ROUNDS = 10  # of boosting in an epoch
+_LEAST_GAIN = 5e-4  # over the epochs of patience, as a share of the loss of knowing nothing
 _WATCHED = 1000  # training rows that the training curves are drawn from
 
 Numbers = NDArray[np.int64]
@@ -91,7 +93,9 @@ class Boosting(Learner):
         levels: Sequence[int],
         train: Split,
         val: Split | None,
+        odd_folds: Mapping[str, Any],
     ) -> None:
+        """`odd_folds` has the parameters in which every other fold differs."""
         super().__init__(recipe)
         self._train, self._val, self.parameters = train, val, parameters
         classes, threads = int(train.labels.max()) + 1, torch.get_num_threads()
@@ -110,6 +114,8 @@ class Boosting(Learner):
             "verbosity": -1,
             **parameters,
         }
+        shares = torch.tensor(np.bincount(train.labels) / len(train.labels))
+        self._least_gain = _LEAST_GAIN * float(torch.special.entr(shares).sum())
         self._shown = min(_WATCHED, len(train.labels))
         shared = [train.features[: self._shown], *([val.features] if val else [])]
         self._shared = sum(map(len, shared))
@@ -118,7 +124,7 @@ class Boosting(Learner):
         self._held = np.concatenate(held)
         self._folds = [
             _Fold(
-                common | {"seed": recipe.seed % 2**30 + fold},
+                {**common, **(odd_folds if fold % 2 else {}), "seed": recipe.seed % 2**30 + fold},
                 train,
                 np.flatnonzero(fold_of != fold),
                 np.concatenate([*shared, train.features[rows]]),
@@ -134,6 +140,15 @@ class Boosting(Learner):
                 list((pool.map if self._folds[1:] else map)(_Fold.grow, self._folds))
                 self.position.step += 1
                 self._end_epoch()
+
+    def _done(self) -> bool:
+        """Once the trees have told every class apart, the loss can creep down for ever."""
+        curves, patience = self.position.curves, self.recipe.patience
+        if patience and curves[patience:] and self.held_out and self.recipe.metric == "loss":
+            losses = [point[f"{judge(point)}/calibrated_loss"] for point in curves]
+            if min(losses[:-patience]) - min(losses) < self._least_gain:
+                return True
+        return super()._done()
 
     def _end_epoch(self) -> None:
         shared = torch.from_numpy(np.mean([fold.scores[: self._shared] for fold in self._folds], 0))

@@ -93,15 +93,16 @@ class Fitting:
             "min_data_in_leaf": self.options.get("min_leaf"),
         }
         parameters |= {name: value for name, value in given.items() if value}
+        # Random thresholds blur a sharp rule, such as a limit on a price.
+        exact = {"extra_trees": False, "num_leaves": given["num_leaves"] or 12} if small else {}
         recipe = Recipe(
             500,
             1,
             0.08 / self._effort,
             patience=None if self.options["epochs"] else round(4 * self._effort),
         )
-        return Boosting(
-            recipe.under(self.options), parameters, folds, levels, train, self.splits.get("val")
-        )
+        val = self.splits.get("val")
+        return Boosting(recipe.under(self.options), parameters, folds, levels, train, val, exact)
 
     def finish(
         self, network: Any, boosting: Boosting | None, recalls: Mapping[int, float]
