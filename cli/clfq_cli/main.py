@@ -43,3 +43,4 @@ def _main() -> None:
         sys.exit(1)
     finally:
         terminal.clear()
+        gc.freeze()  # or Python, as it exits, would search every imported object for cycles
