@@ -743,6 +743,15 @@ def test_an_id_that_rows_share_keeps_them_in_one_split(read, name, follows):
     assert read(visits(name, follows), categorical=name).kinds[name] == "category"
 
 
+def test_groups_that_alike_rows_would_chain_together_are_still_split(read):
+    draw = random.Random(0)
+    weeks = [[draw.random(), draw.random()] for _ in range(100)]
+    rows = [[*draw.choice(weeks), n // 10, draw.randrange(2)] for n in range(600)]
+    found = read(as_csv(rows, ["price", "rival", "home", "label"]), group_by="home")
+    assert found.rows.counts() == {"train": 420, "val": 90, "test": 90, "skipped": 0}
+    assert np.ptp(found.rows.splits.reshape(60, 10), axis=1).max() == 0
+
+
 def test_a_shop_a_topic_or_a_class_number_is_no_group(read):
     assert read(visits("shop_id", False)).kinds["shop_id"] == "category"
     topics = visits("subject", True, lambda n: "abcdef"[n // 10] + "klmnopqrst"[n % 10])

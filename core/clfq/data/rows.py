@@ -157,9 +157,9 @@ def divide(
     )
     cells = _fingerprints(files, columns)
     identities = contents = mixed(*cells)
-    if natural := features.repeats_are_natural(
-        [column[(errors == "") & (given <= 0)] for column in cells]
-    ):
+    keys, own = np.concatenate(list(map(_keys, files))), (errors == "") & (given <= 0)
+    natural = features.repeats_are_natural([column[own] for column in cells])
+    if natural := natural or _chained(identities[own], keys[own]):
         contents = _told_apart(identities, labels)
     for number, name in () if natural else enumerate(SPLITS[:2]):
         sources = contents[(errors == "") & (given.clip(0) == number)]
@@ -170,7 +170,6 @@ def divide(
     usable = errors == ""
     before = earlier.splits_of(files, labels) if earlier else np.full(len(labels), OPEN)
     groups, splits = np.full(len(labels), -1), np.full(len(labels), OPEN)
-    keys = np.concatenate(list(map(_keys, files)))
     groups[usable] = _groups(contents[usable], keys[usable], seed)
     shares = pool(files).shares(split)
     splits[usable] = deal(labels[usable], groups[usable], given[usable], before[usable], shares)
@@ -233,6 +232,14 @@ def _keys(file: Labelled) -> Hashes:
         [key not in MISSING or key.isalpha() for key in cells.keys]
     )
     return np.asarray(keys[cells.distinct[1]])
+
+
+def _chained(identities: Hashes, keys: Hashes) -> bool:
+    """Whether rows that are alike would tie so many groups together that few could be held out."""
+    if not keys.any():
+        return False
+    largest = int(np.unique_counts(keys[keys > 0]).counts.max())
+    return bool(np.bincount(_groups(identities, keys, 0)).max() > max(len(keys) / 3, 2 * largest))
 
 
 def _groups(contents: Hashes, keys: Hashes, seed: int) -> Numbers:

@@ -30,8 +30,7 @@ _STATUS = {
 }
 _NOTE = "mlflow.note.content"
 _DESCRIPTION = """\
-The model's scores are `test_accuracy` and the others named `test_…` and `val_…`. \
-Those with a slash, such as `val/loss`, are curves, and show their last epoch.
+`test_…` and `val_…` are the model's scores. `val/…` are curves, shown at their last epoch.
 
 **Artifacts** has `report.html`, which explains the model's mistakes, and `dataset.html`."""
 _ADDED = {  # to the description of a run that has the parameter
@@ -68,7 +67,8 @@ def _sync(mlflow: MlflowClient, cluster: Cluster, job: Job) -> None:
     tags = {"clfq.attempts": str(job.attempts), "clfq.worker": job.worker or ""} | error
     if done and run.data.tags.get(_NOTE) == _DESCRIPTION:
         more = [words.format(params[name]) for name, words in _ADDED.items() if name in params]
-        tags[_NOTE] = "\n\n".join([*_headline(job), *more, _DESCRIPTION])
+        scores, files = _DESCRIPTION.split("\n\n")  # MLflow folds away all but the first lines
+        tags[_NOTE] = "\n\n".join([" ".join([*_headline(job), scores]), *more, files])
     mlflow.log_batch(
         run.info.run_id,
         metrics=_curves(points[job.tracked_points :]),
@@ -101,7 +101,7 @@ def _sync(mlflow: MlflowClient, cluster: Cluster, job: Job) -> None:
 def _headline(job: Job) -> list[str]:
     """MLflow's page has this score below a screenful of curves."""
     accuracy = (job.result or {}).get("metrics", {}).get("test_accuracy")
-    return [] if accuracy is None else [f"**Test accuracy: {accuracy:.1%}**"]
+    return [] if accuracy is None else [f"**Test accuracy: {accuracy:.1%}.**"]
 
 
 def _milliseconds(time: datetime | None) -> int | None:
