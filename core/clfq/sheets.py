@@ -166,7 +166,7 @@ class TrainingRows:
         if not spec.group_by and (group := roles_of.get("group")):
             self.notes.append(
                 f"Rows with the same {group} stay in one split, so the scores are for new ones. "
-                f"To learn from that column instead, add --categorical {shlex.quote(group)}."
+                f"To learn from that column instead, give it as --categorical {shlex.quote(group)}."
             )
         groups = rows.group_sizes(self.labelled[0])
         self.notes += self.pool.check_groups(f"--group-by {spec.group_by}", groups)
@@ -211,7 +211,7 @@ class TrainingRows:
                 f"{regression * (holds == 'measurements')}--label chooses another column."
             )
         if spec.seeks_groups and not split:
-            free = [name for name in others if name not in (label, *self._categorical)]
+            free = [name for name in table.names if name not in (label, *self._categorical)]
             group = roles.group_column(sheet, free, roles.labels(sheet.cells[label]))
         found = {"label": label, "group": group, "split": split}
         return {role: title for role, title in found.items() if title}

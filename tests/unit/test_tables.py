@@ -4,7 +4,7 @@ import csv
 import gzip
 import io
 import random
-from datetime import datetime
+from datetime import datetime, timedelta
 
 import numpy as np
 import openpyxl
@@ -734,12 +734,13 @@ def visits(name, follows, value="P{}".format):
     return as_csv(rows, ["reading", name, "label"])
 
 
-@pytest.mark.parametrize(("name", "follows"), [("Patient ID", False), ("id", False), ("lot_no", 1)])
+@pytest.mark.parametrize(("name", "follows"), [("Patient ID", False), ("id", False), ("lot_id", 1)])
 def test_an_id_that_rows_share_keeps_them_in_one_split(read, name, follows):
     found = read(visits(name, follows))
     assert found.kinds[name] == "group"
     assert np.ptp(found.rows.splits.reshape(60, 5), axis=1).max() == 0
     assert set(found.rows.splits) == {0, 1, 2}
+    assert read(visits(name, follows), ignore=name).kinds[name] == "group"
     assert read(visits(name, follows), categorical=name).kinds[name] == "category"
 
 
@@ -754,6 +755,9 @@ def test_groups_that_alike_rows_would_chain_together_are_still_split(read):
 
 def test_a_shop_a_topic_or_a_class_number_is_no_group(read):
     assert read(visits("shop_id", False)).kinds["shop_id"] == "category"
+    assert read(visits("ID", True, lambda n: n / 8)).kinds["ID"] == "number"
+    unknown = visits("patient", True, lambda n: n if n < 25 else "NA")
+    assert read(unknown).kinds["patient"] != "group"
     topics = visits("subject", True, lambda n: "abcdef"[n // 10] + "klmnopqrst"[n % 10])
     assert read(topics).kinds["subject"] == "category"
     numbered = as_csv([[n / 7, n % 30, f"c{n % 30}"] for n in range(300)], ["x", "id", "label"])
@@ -764,9 +768,19 @@ def test_a_time_of_day_is_a_number_however_it_is_written(read):
     times = [datetime(2020, 1, 1, n % 24, n * 7 % 60) for n in range(200)]
     model = read(as_csv([[f"{t:%H:%M}", t.hour > 11] for t in times], ["called", "label"]))
     assert model.columns[0].listed().startswith("0:00 to 23:")
-    found = model.predicting("called\n13:30\n1:30 PM\n13:30:00\n12:05 am\nnoon\n")
+    found = model.predicting("called\n13:30\n1:30 PM\n13:30:00\n12:05 am\nnoon\n1330\n")
     assert found.features[:4, 0].tolist() == [48_600, 48_600, 48_600, 300]
-    assert "a time such as" in found.errors[4]
+    assert list(found.errors) == [4, 5] and "a time such as" in found.errors[5]
+
+
+def test_times_may_also_be_labels_headers_or_a_workbooks_durations(read):
+    hours = [f"{hour:02}:00" for hour in range(8, 20)]
+    rows = [[*(n * k % 97 for k in range(1, 13)), hours[n % 12]] for n in range(120)]
+    found = read(as_csv(rows, [*hours, "slot"]), label="slot")
+    assert found.classes == hours == found.table.names[:-1]
+    took = [[timedelta(hours=20 + n % 30, seconds=n), n % 2] for n in range(60)]
+    found = read(workbook(data=[["took", "label"], *took]), "data.xlsx")
+    assert found.features[:, 0].tolist() == [row[0].total_seconds() for row in took]
 
 
 def test_years_head_columns_even_if_one_is_missing(read):

@@ -19,12 +19,13 @@ from clfq.data.tables.heading import LABEL_NAME
 from clfq.errors import BadInput
 from clfq.ml.tables import spelling
 from clfq.ml.tables.cells import Cells, Sheet
-from clfq.ml.tables.columns import ID_NAME, PANDAS_INDEX, SUBJECTS
+from clfq.ml.tables.columns import PANDAS_INDEX, SUBJECTS
 
 SPLIT_NAME = re.compile(
     r"split|set|subset|partition|is[ _-]?(?P<flag>train|val|valid|test)", re.IGNORECASE
 )
 _SUBJECT = re.compile(rf"({SUBJECTS})[\W_]?(id|no|nr|num|number|code)?|id", re.IGNORECASE)
+_AN_ID = re.compile(r"(?i:.*[\W_](id|uuid|guid))|.*[a-z](Id|ID)")
 
 
 class Labels(NamedTuple):
@@ -94,34 +95,39 @@ def given_splits(
 
 
 def group_column(sheet: Sheet, names: Iterable[str], labels: Labels) -> str | None:
-    """An id that several rows share, where a model would be scored on those whom it knows.
-
-    A shop's or a product's id may be a fair feature, unless each always has the same label.
-    """
-
-    def group_count(title: str) -> int:
+    """An id that several rows share, where a model would be scored on those whom it knows."""
+    rows = np.flatnonzero(labels.numbers >= 0)
+    found = []
+    for title in names:
         subject, cells = _SUBJECT.fullmatch(title), sheet.cells[title]
-        if not (subject or ID_NAME.fullmatch(title)):
-            return 0
-        known = np.array([key not in spelling.MISSING for key in cells.keys])[cells.distinct[1]]
-        rows = np.flatnonzero(known & (labels.numbers >= 0))
+        if not (subject or _AN_ID.fullmatch(title)):
+            continue
         sizes = cells.tally(rows)
-        many = max(FEW_GROUPS, 5 * len(labels.names)) <= len(sizes) <= 0.9 * len(rows)
-        if not many or 5 * max(sizes.values()) > len(rows):
-            return 0
-        if 2 * sum(any(map(str.isdigit, key)) for key in sizes) < len(sizes):  # a mail's subject
-            return 0
-        ids, classes = cells.distinct[1][rows], labels.numbers[rows]
-        return len(sizes) * bool(subject or giveaways.follow(ids, classes))
+        del sizes[""]
+        many = max(FEW_GROUPS, 5 * len(labels.names)) <= len(sizes) <= 0.9 * sizes.total()
+        if not (many and 5 * max(sizes.values()) <= len(rows) and _are_ids(sizes)):
+            continue
+        filled = rows[np.array(list(map(bool, cells.keys)))[cells.distinct[1][rows]]]
+        # A shop's or a product's id may be a fair feature, unless it only names a few alike rows.
+        if subject or (
+            len(filled) <= 20 * len(sizes)
+            and giveaways.follow(cells.distinct[1][filled], labels.numbers[filled])
+        ):
+            found.append((not subject, len(sizes), title))  # a patient's, before a visit's
+    return min(found)[-1] if found else None
 
-    counts = {title: count for title in names if (count := group_count(title))}
-    return min(counts, key=counts.__getitem__, default=None)  # a patient's, not a visit's
+
+def _are_ids(keys: Collection[str]) -> bool:
+    """Not words, as a mail's subject is, nor fractions, as an inner diameter is."""
+    coded = (re.search("[0-9]", key) and not re.fullmatch(r"-?\d*[.,]\d+", key) for key in keys)
+    return 2 * sum(map(bool, coded)) > len(keys)
 
 
 def why_no_label(cells: Cells) -> str | None:
     """What a column holds, if that cannot be classes."""
     keys = {spelling.folded(value) for value in cells.distinct[0]} - spelling.MISSING
-    numbers = [key for key in keys if (found := spelling.number(key)) and not found.unit.isalpha()]
+    units = {key: found.unit for key in keys if (found := spelling.number(key))}
+    numbers = [key for key, unit in units.items() if not (unit.isalpha() or unit == spelling.CLOCK)]
     if len(keys) > 10 and len(numbers) > 0.9 * len(keys):
         forms = (spelling.category(key.removeprefix("-")) for key in numbers)
         whole = sorted(int(form) for form in forms if form.isdecimal() and len(form) < 20)

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from datetime import datetime, time
+from datetime import datetime, time, timedelta
 from itertools import chain, islice
 from typing import BinaryIO, TextIO
 
@@ -25,6 +25,7 @@ from clfq.data.tables import CELLS_AT_ONCE, FAULT, LINE, Row, UnreadableTable, p
 from clfq.data.tables.choosing import Sought
 from clfq.errors import BadInput
 from clfq.ml.tables.cells import plainly_typed, strings
+from clfq.ml.tables.spelling import clock
 from clfq.specs.base import ONE_SHEET
 
 Opener = Callable[[], BinaryIO]
@@ -292,6 +293,8 @@ def _written(value: object) -> str:
         return f"{value:.0f}" if value.is_integer() else f"{value:.15g}"
     if isinstance(value, datetime) and value.time() == time():
         return str(value.date())
+    if isinstance(value, timedelta) and value.days > 0:
+        return clock(value.total_seconds())
     return "" if value is None else str(value)
 
 

@@ -32,7 +32,8 @@ def shape(key: str) -> str:
     """What sort of thing a folded cell is."""
     if key in spelling.MISSING:
         return ""
-    if spelling.number(key) or spelling.date(key):
+    number = spelling.number(key)
+    if (number and number.unit != spelling.CLOCK) or spelling.date(key):  # times may head columns
         return "value"
     return "file" if _FILE.search(key) else "code" if key[-1].isdigit() else "word"
 

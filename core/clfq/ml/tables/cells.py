@@ -136,10 +136,12 @@ class Cells:
 
     def numbers(self, unit: str, shares: bool = False) -> Readings:
         """A number in another unit than this makes no sense, except that 51% is a share."""
-        if self.plain is not None and unit not in spelling.SCALES:
+        if self.plain is not None and unit not in (*spelling.SCALES, spelling.CLOCK):
             return Readings(self.plain, self.plain, 0)
 
         def fits(found: spelling.Number) -> bool:
+            if unit == spelling.CLOCK:  # 1330 and a spreadsheet's 0.5625 are no seconds
+                return found.unit == unit
             small = abs(found.with_point or found.with_comma or 0) <= 1  # a share, or nothing
             return found.unit in (unit, "%" if shares else unit) or (
                 not found.unit and (small or unit not in ("%", "mn", "b", "bn"))

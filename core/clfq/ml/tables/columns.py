@@ -25,7 +25,7 @@ _DAY, _YEAR = 86400, 365.2425  # in seconds, and in days
 _RARE = 3  # a category with fewer training rows shares one code with those never seen
 _REGIONS = {"apac", "asia", "emea", "eu", "europe", "latam"}
 SUBJECTS = "patient|subject|participant|respondent"
-ID_NAME = re.compile(
+_ID_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|uuid|guid|key|no|nr|num|number)\.?|index|row.?(id|num.*|names?)?|unnamed: 0"
     rf"|#|id([\W_].*|no|nr|num)|({SUBJECTS}|customer|user|client|person|employee|student|member"
     r"|account|passenger|order|record|sample|case|study|[psu])id)|.*[a-z](Id|ID)"
@@ -297,7 +297,9 @@ def detect(name: str, cells: Cells, sheet: Sheet) -> Column:
         # A code that few rows have, such as a cabin's, tells something by being there at all.
         wordy = 2 * sum(" " in key for key in known) > len(known)
         rows = sum(tally[key] for key in known) if wordy else len(cells)
-        if len(known) > max(10, rows / 2) or (ID_NAME.fullmatch(name) and len(known) == len(cells)):
+        if len(known) > max(10, rows / 2) or (
+            _ID_NAME.fullmatch(name) and len(known) == len(cells)
+        ):
             return Column(name, "text" if wordy else "id")
         return Column(name, "category")
 
@@ -347,7 +349,7 @@ def _is_id(name: str, distinct: Values, rows: int) -> bool:
     """Whole numbers that are named like an id and seldom repeat, or that count the rows."""
     if np.any(distinct % 1) or len(distinct) < 3:
         return False
-    if ID_NAME.fullmatch(name) and len(distinct) > rows / 2:
+    if _ID_NAME.fullmatch(name) and len(distinct) > rows / 2:
         return True
     steps = np.diff(distinct)
     counts_rows = np.ptp(steps) == 0 or np.mean(steps == 1) > 0.5
