@@ -157,15 +157,15 @@ def _results(job: Job, brief: bool) -> list[tuple[str, str]]:
         facts = _data(job, brief) + noted + _scores(result, job.noun)
         facts += [("" if n else "By class", line) for n, line in enumerate(_by_class(result))]
     if "model" in result:
-        facts.append(("Model", text.model(result["model"]) + _kept(job, result)))
+        facts.append(("Model", text.model(result["model"]) + _kept(result)))
     # These and the scores come last, to stay on the screen.
     return facts + [("Warning", warning) for warning in result.get("warnings", [])]
 
 
-def _kept(job: Job, result: dict[str, Any]) -> str:
+def _kept(result: dict[str, Any]) -> str:
     if not result.get("best_epoch") or "curves_of" in result:
         return ""
-    why = ", as the report explains" * bool(result["counts"]["val"])
+    why = ", as the report explains" * (result["best_epoch"] < result["epochs"])
     return f"; kept epoch {result['best_epoch']}{why}"
 
 

@@ -97,7 +97,7 @@ def sweep(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Train many trials, and keep the best. The weak ones are stopped early."""
+    """Train many trials, and keep the best. Any that fall behind early are stopped."""
     _submit("sweep", detach, dry_run, as_json, data=data, **options)
 
 

@@ -27,8 +27,8 @@ def worker_lines(workers: list[Worker]) -> list[str]:
         (
             worker.name,
             "machine's CPUs" if worker.device == "cpu" else worker.device.removeprefix("NVIDIA "),
-            f"{worker.load}%"
-            * bool(worker.job or worker.device != "cpu"),  # else it is others' work
+            # A CPU worker's load is its whole machine's, which would belie "idle".
+            f"{worker.load}%" if worker.job or worker.device != "cpu" else "-",
             f"{text.size(worker.memory_used)} of {text.size(worker.memory_total)}",
             str(worker.job or "idle"),
             ",".join(worker.queues),

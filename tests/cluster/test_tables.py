@@ -215,7 +215,7 @@ def test_a_split_is_kept_when_columns_are_read_otherwise(local, model, table, tm
 
 
 def test_a_kept_split_that_parts_rows_now_alike_says_so(local, tmp_path):
-    rows = [[*row, n * 1.5] for n, row in enumerate(customers(200) + customers(200)[:50])]
+    rows = [[n, *row[1:], n * 1.5] for n, row in enumerate(customers(200) + customers(200)[:50])]
     (path := tmp_path / "a.csv").write_text(as_csv(rows, [*HEADER, "z"]))
     first = finished(local, local.client.preprocess(path, label=HEADER[-1]))
     options = {"label": HEADER[-1], "ignore": "z", "split_from": first.id}

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _FILES_AT_ONCE = 512
 _NEITHER = "neither an image file's path nor an image in base64"
+_NO_PATHS = "not base64: send the image's content, since a served model does not open paths"
 
 
 class _Found(NamedTuple):
@@ -151,7 +152,7 @@ class Classifier:
         except OSError as error:
             return b"", f"cannot be opened: {str(error.strerror).lower()}"
         except (binascii.Error, ValueError):
-            return b"", "a served model takes images in base64" if self._served else _NEITHER
+            return b"", _NO_PATHS if self._served else _NEITHER
 
 
 class _ServedByMlflow(Classifier):

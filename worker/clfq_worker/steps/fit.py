@@ -1,5 +1,6 @@
 """Train on a table, with checkpoints, and score and explain the model that is kept."""
 
+import shlex
 from dataclasses import asdict
 
 import numpy as np
@@ -120,8 +121,8 @@ def _notes(scores: dict[str, Scores], classes: list[str], spec: dict[str, object
     found = [f"{recalls[n]:.0%} for class {classes[n]}" for n in np.flatnonzero(rare)]
     if not found:
         return []
+    example = shlex.quote(f"{classes[int(rare.argmax())]}=0.8")
     return [
         f"The likeliest class is predicted, so rarer ones are often missed. Recall on validation: "
-        f"{text.some(found)}. --balance or --recall CLASS=SHARE finds more, at a cost in "
-        "accuracy."
+        f"{text.some(found)}. --balance or --recall {example} finds more, at a cost in accuracy."
     ]

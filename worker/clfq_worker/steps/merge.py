@@ -38,9 +38,9 @@ def run(context: Context) -> Outcome:
         digests.append(context.store.put(shards.dump(rows)))
         tallies.append(tally)
     files = {PREDICTIONS: json.dumps(digests).encode()}
-    if spec["preview"] and not all(errors):
-        files[PREVIEW] = _preview(context, predicted, classes, calibration)
     result = answering.result(context, classes, tallies)
+    if spec["preview"] and not all(errors):
+        files[PREVIEW] = _preview(context, predicted, classes, calibration, result["notes"])
     unread = [s._replace(error=error) for s, error in zip(samples, errors, strict=True) if error]
     result["notes"][:0] = Findings(unread, []).skips()
     return Outcome(
@@ -49,7 +49,11 @@ def run(context: Context) -> Outcome:
 
 
 def _preview(
-    context: Context, predicted: Predicted, classes: Sequence[str], calibration: Calibration
+    context: Context,
+    predicted: Predicted,
+    classes: Sequence[str],
+    calibration: Calibration,
+    notes: Sequence[str],
 ) -> bytes:
     samples, cards = predicted.listing.samples, []
     readable = [number for number, error in enumerate(predicted.errors) if not error]
@@ -61,5 +65,5 @@ def _preview(
         cards.append((samples[number].path, uri, classes[answer], probabilities[0, answer]))
     spec = context.job.spec
     facts = {"total": len(samples), "readable": len(readable), "least": spec["min_confidence"] or 0}
-    facts["unread"] = text.some(predicted.unread())
+    facts |= {"unread": text.some(predicted.unread()), "notes": notes}
     return render("preview.html", name=context.job.source, cards=cards, **facts).encode()

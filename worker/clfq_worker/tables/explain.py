@@ -20,9 +20,11 @@ from clfq_worker.tables import files
 def unseen(outputs: Sequence[Mapping[str, Any]]) -> dict[str, Unseen]:
     found: dict[str, Unseen] = {}
     for output in outputs:
-        for name, (rows, example, blanks) in output["unseen"].items():
-            sofar = found.get(name, Unseen(0, "", 0))
-            found[name] = Unseen(sofar.rows + rows, sofar.example or example, sofar.blanks + blanks)
+        for name, (rows, example, blanks, title) in output["unseen"].items():
+            was = found.get(name, Unseen(0, "", 0, title))
+            found[name] = Unseen(
+                was.rows + rows, was.example or example, was.blanks + blanks, title
+            )
     return found
 
 

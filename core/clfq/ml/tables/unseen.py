@@ -19,6 +19,7 @@ class Unseen(NamedTuple):
     rows: int
     example: str  # in quotes, and with its line if there is a file
     blanks: int
+    title: str  # the column's name as these rows have it
 
 
 class Told(NamedTuple):
@@ -38,6 +39,7 @@ def tally(
             int(unseen.sum()),
             example(name, int(unseen.argmax())) if unseen.any() else "",
             int(blank.sum()),
+            names[name],
         )
         for name, (unseen, blank) in marks.items()
         if unseen.any() or blank.any()
@@ -50,8 +52,8 @@ def told(columns: Sequence[Column], found: Mapping[str, Unseen], rows: int) -> T
     rare: list[str] = []
     far: list[str] = []
     for column in (column for column in columns if column.name in found):
-        number, example, blanks = found[column.name]
-        check = f"Check column {column.name}: in {max(number, blanks):,} of {count(rows, 'row')} it"
+        number, example, blanks, title = found[column.name]
+        check = f"Check column {title}: in {max(number, blanks):,} of {count(rows, 'row')} it"
         emptied = blanks == rows and column.missing**rows < 0.01
         if rows >= 10 and (emptied or blanks / rows > column.missing + 0.5):
             warnings.append(f"{check} is blank, far more often than in training.")
@@ -63,9 +65,7 @@ def told(columns: Sequence[Column], found: Mapping[str, Unseen], rows: int) -> T
             )
         elif number:
             which = f"in {number:,} rows, such as" if number > 1 else "is"
-            (rare if column.kind == "category" else far).append(
-                f"column {column.name} {which} {example}"
-            )
+            (rare if column.kind == "category" else far).append(f"column {title} {which} {example}")
     if far:
         notes.append(f"Far outside training's range: {some(far, mark='; ')}.")
     if rare:
@@ -94,7 +94,7 @@ def by_row(
         for row in rows[firsts].tolist():
             but = "which counts as blank" if blank[row] else new
             what = f"{quoted(cell)}, {but}" if (cell := values[index[row]]) else "blank or absent"
-            sentences.append(f"{column.name} is {what}.")
+            sentences.append(f"{names[column.name]} is {what}.")
         added, more = np.array(sentences, object)[alike], warned[rows] > 1
         added[more] = said[rows[more]] + " " + added[more]
         said[rows] = added
