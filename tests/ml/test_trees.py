@@ -116,3 +116,15 @@ def test_folds_keep_groups_whole_and_no_class_is_in_one_alone(groups):
         or set(folds[labels[numbers] == label]) == {-1}
         for label in set(labels)
     )
+
+
+def test_trees_find_a_sharp_limit_and_then_stop():
+    def ruled(count, seed):
+        rows = split(count, seed)
+        return rows._replace(labels=(np.abs(rows.features[:, 0] - 0.5) < 0.1).astype(int))
+
+    plan, new = fitting(model="gbdt"), ruled(2000, 2)
+    splits = {"train": ruled(2000, 0), "val": ruled(400, 1)}
+    (boosting := Fitting(plan.classes, plan.columns, splits, plan.options).boosting()).run()
+    assert np.mean(boosting.trees().logits(new.features, 1).argmax(1) == new.labels) > 0.995
+    assert len(boosting.position.curves) < 50
