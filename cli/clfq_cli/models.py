@@ -58,11 +58,12 @@ def promote(
     as_json: Json = False,
 ) -> None:
     """Register a model under a name, and point an alias at it."""
-    done = Client(reporter=terminal).promote(model, name)
+    done = (client := Client(reporter=terminal)).promote(model, name)
     if as_json:
         return say_json(done)
     replaced = f" It replaces {_in_words(done.replaces)}." if done.replaces else ""
-    exact = name if done.alias else done.model.uri  # a bare name may mean a later version
+    named = done.alias or client.models(name)[0].version == done.model.version
+    exact = name if named else done.model.uri  # as a bare name means the latest version
     uses = [("Next", predicting(exact, done.model.takes)), ("", f"clfq serve {exact}")]
     return say(*wrapped("", f"{name} is {_in_words(done.model)}.{replaced}"), *listed(uses))
 

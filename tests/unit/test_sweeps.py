@@ -9,6 +9,7 @@ from clfq.leaderboard import Trial, about_equal, ranked
 from clfq.specs import SweepSpec
 from clfq_worker.halving import is_behind
 from clfq_worker.proposals import proposals
+from clfq_worker.steps.crown import _doubts
 
 
 def sweep(*tries, **options):
@@ -139,6 +140,16 @@ def test_trials_are_about_equal_by_the_ratio_of_their_mistakes(metric, scores, l
         for state, score in zip(("succeeded", last), scores, strict=True)
     ]
     assert about_equal(Job.model_construct(spec={"metric": metric}), trials) == equal
+
+
+@pytest.mark.parametrize(("runner_up", "advised"), [(0.1001, False), (0.12, True)])
+def test_a_wider_range_is_advised_only_if_its_other_end_did_worse(runner_up, advised):
+    trials = [
+        Trial(id=1, state="succeeded", options={"lr": lr}, epochs=1, metrics={"val_log_loss": loss})
+        for lr, loss in ((0.095, 0.1), (0.011, runner_up), (0.03, 0.2))
+    ]
+    job = Job.model_construct(spec=sweep("lr=0.01..0.1").model_dump())
+    assert ["higher values" in doubt for doubt in _doubts(job, trials, 500)] == [True] * advised
 
 
 def test_a_winner_is_at_an_edge_by_ratio_and_never_at_zero():

@@ -72,15 +72,15 @@ class Findings:
             return f"Leave out a folder that is no class with --ignore {shlex.quote(label)}."
         return f"Remove any image that does not belong, such as {path}."
 
-    def skips(self) -> list[str]:
+    def skips(self, verb: str = "Skipped") -> list[str]:
         reasons = list(self.skipped.items())
         notes = [
-            f"Skipped {text.count(len(group), 'file')} ({reason}): "
+            f"{verb} {text.count(len(group), 'file')} ({reason}): "
             f"{text.some([sample.path for sample in group])}."
             for reason, group in reasons[:_REASONS_NAMED]
         ]
         if rest := [sample.path for _, group in reasons[_REASONS_NAMED:] for sample in group]:
-            notes.append(f"Skipped {text.count(len(rest), 'file')} more: {text.some(rest)}.")
+            notes.append(f"{verb} {text.count(len(rest), 'file')} more: {text.some(rest)}.")
         return notes
 
     def _copies(self) -> list[str]:

@@ -52,8 +52,9 @@ def _repeats(rows: Divided) -> list[str]:
         ]
     used = rows.identities[rows.splits != OPEN]
     count = len(used) - len(np.unique(used))
-    said = "Kept in one split with another row, since all the columns used are alike"
-    return [f"{said}: {text.count(count, 'row')}."] if count else []
+    rows_match = f"{text.count(count, 'row')} {'matches' if count == 1 else 'match'}"
+    said = f"{rows_match} an earlier one in every column used, so clfq keeps them in one split."
+    return [said] if count else []
 
 
 def _slips(file: Labelled) -> list[str]:

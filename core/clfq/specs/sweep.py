@@ -80,16 +80,16 @@ class SweepSpec(TrainSpec):
         tried = self.tries[name]
         return [f"{end:.12g}" for end in values.span(tried)] if isinstance(tried, str) else tried
 
-    def at_edges(self, options: Mapping[str, Any]) -> dict[str, str]:
-        """The ranges in whose outer tenth these options lie, and the way that leads out of each."""
+    def at_edges(self, options: Mapping[str, Any], share: float = 0.1) -> dict[str, str]:
+        """The ranges in whose outer share these options lie, and the way that leads out of each."""
         found = {}
         for name, tried in self.tries.items():
             if isinstance(tried, str) and name in options:
                 low, high = values.span(tried)
                 scale = math.log if low > 0 else float
                 place = (scale(options[name]) - scale(low)) / (scale(high) - scale(low))
-                if place > 0.9 or (place < 0.1 and low not in (0, 1)):
-                    found[name] = "higher" if place > 0.9 else "lower"
+                if place > 1 - share or (place < share and low not in (0, 1)):
+                    found[name] = "higher" if place > 0.5 else "lower"
         return found
 
     def check(self, noun: str) -> None:
@@ -132,4 +132,4 @@ class SweepSpec(TrainSpec):
                 }
         for (name, value), why in untried.items():
             if why:
-                raise BadInput(f"No trial with {name}={value} could run. {why}")
+                raise BadInput(f"--try {name}={value} would fail. {why}")

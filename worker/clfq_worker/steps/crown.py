@@ -20,8 +20,12 @@ def _doubts(sweep: Job, trials: Sequence[Trial], ranked_on: int) -> Iterator[str
     if ranked_on < _FEW:
         few = text.count(ranked_on, f"validation {sweep.noun}")
         yield f"Only {few} ranked the trials, so the winner may be lucky."
-    for name, way in SweepSpec(**sweep.spec).at_edges(trials[0].options).items():
-        yield f"The winner's {name} is near an end of its range: {way} values may do better."
+    spec = SweepSpec(**sweep.spec)
+    close = [trial.options for trial in trials if about_equal(sweep, [trials[0], trial])]
+    for name, way in spec.at_edges(trials[0].options).items():
+        # A trial that did as well from the other half of the range shows that it hardly matters.
+        if all(spec.at_edges(tried, 0.5).get(name) == way for tried in close if name in tried):
+            yield f"The winner's {name} is near an end of its range: {way} values may do better."
 
 
 def run(context: Context) -> Outcome:

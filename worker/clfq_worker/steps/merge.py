@@ -42,7 +42,7 @@ def run(context: Context) -> Outcome:
     if spec["preview"] and not all(errors):
         files[PREVIEW] = _preview(context, predicted, classes, calibration, result["notes"])
     unread = [s._replace(error=error) for s, error in zip(samples, errors, strict=True) if error]
-    result["notes"][:0] = Findings(unread, []).skips()
+    result["notes"][:0] = Findings(unread, []).skips("Could not read")
     return Outcome(
         files={name: context.store.put(data) for name, data in files.items()}, result=result
     )
