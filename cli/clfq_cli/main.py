@@ -43,4 +43,6 @@ def _main() -> None:
         sys.exit(1)
     finally:
         terminal.clear()
-        gc.freeze()  # or Python, as it exits, would search every imported object for cycles
+        # This spares the exit a search for cycles, but torch's triton would print what is left.
+        if "torch" not in sys.modules:
+            gc.freeze()

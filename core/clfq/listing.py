@@ -246,7 +246,7 @@ class Images:
         self.classes, self.pool = classes, Pool.of(everything)
         self.pool.shares(spec.split)
         skipped = [sample.path for sample in everything if sample.error]
-        usable = text.count(len(everything) - len(skipped), "usable image" if skipped else "image")
+        usable = text.count(len(everything) - len(skipped), "image")
         more = f" Skipping {text.count(len(skipped), 'other')}: {text.some(skipped, 1)}."
         self._reporter.note(
             f"Found {usable} in {text.count(len(classes), 'class')}: "

@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import re
+import signal
 from pathlib import Path
 
 import pytest
@@ -34,7 +35,7 @@ def test_images_are_taken_in_every_form_but_a_path(local, trained, colours, tmp_
     red, blue = ((colours / name / "1.png").read_bytes() for name in ("red", "blue"))
     with serving(
         [CLFQ, "serve", trained.id, "-p", port := free_port()], port, tmp_path, env=local.environ
-    ):
+    ) as server:
         assert "is taken" in local.run("serve", trained.id, "-p", port, expect=2).stderr
         assert answers(port, data=red) == ["red"]
         assert answers(port, files=[("a", red), ("a", b"?"), ("b", blue)]) == ["red", None, "blue"]
@@ -46,7 +47,10 @@ def test_images_are_taken_in_every_form_but_a_path(local, trained, colours, tmp_
         inputs = [base64.b64encode(red).decode(), str(colours / "red/1.png")]
         assert answers(port, json={"inputs": inputs}) == ["red", None]
         assert {post(port, data=body).status_code for body in ("", "{", '{"a": 1}')} == {400}
+        server.send_signal(signal.SIGINT)
+        assert server.wait(30) == 0
     log = (tmp_path / f"server-{port}.log").read_text()
+    assert log.endswith("The server has stopped.\n")
     assert re.search("3 images in .* ms; 1 could not be read", log) and log.count("refused") == 4
 
 

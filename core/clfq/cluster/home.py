@@ -147,7 +147,8 @@ def check_address(host: str, port: int = 0) -> None:
             "machines can reach, or 0.0.0.0 for all. The port has its own option."
         )
     if not can_bind(host, port):
-        raise BadInput(f"Port {port} is taken. Free it, or choose another with --port.")
+        free = next((f" {n}" for n in range(port + 1, 65536) if can_bind(host, n)), "")
+        raise BadInput(f"Port {port} is taken. Free it, or choose another with --port{free}.")
 
 
 def can_bind(host: str, port: int) -> bool:

@@ -39,10 +39,10 @@ def run(context: Context) -> Outcome:
         tallies.append(tally)
     files = {PREDICTIONS: json.dumps(digests).encode()}
     result = answering.result(context, classes, tallies)
-    if spec["preview"] and not all(errors):
-        files[PREVIEW] = _preview(context, predicted, classes, calibration, result["notes"])
     unread = [s._replace(error=error) for s, error in zip(samples, errors, strict=True) if error]
     result["notes"][:0] = Findings(unread, []).skips("Could not read")
+    if spec["preview"] and not all(errors):
+        files[PREVIEW] = _preview(context, predicted, classes, calibration, result["notes"])
     return Outcome(
         files={name: context.store.put(data) for name, data in files.items()}, result=result
     )
@@ -65,5 +65,6 @@ def _preview(
         cards.append((samples[number].path, uri, classes[answer], probabilities[0, answer]))
     spec = context.job.spec
     facts = {"total": len(samples), "readable": len(readable), "least": spec["min_confidence"] or 0}
-    facts |= {"unread": text.some(predicted.unread()), "notes": notes}
-    return render("preview.html", name=context.job.source, cards=cards, **facts).encode()
+    return render(
+        "preview.html", name=context.job.source, cards=cards, notes=notes, **facts
+    ).encode()
