@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from clfq import specs, text, values
-from clfq.cluster.home import LOOPBACK, check_address
+from clfq.cluster.home import LOOPBACK, check_address, listener
 from clfq.cluster.join import Cluster, configured_url, reaching
 from clfq.errors import BadInput, ClfqError, StackStopped, Unreachable
 from clfq.files import write_private
@@ -367,12 +367,13 @@ class Client:
     def serve(self, model: PathLike | JobLike, port: int = 5001, listen: str = LOOPBACK) -> None:
         """Answer HTTP requests with a model, until interrupted."""
         check_address(listen, port)
-        self._reporter.progress("Finding the model", 0, 0, "")
-        name, files = self._bundle(model)
-        self._reporter.note("Loading the model, which takes a few seconds.")
-        from clfq import serving
+        with listener(listen, port) as held:  # or another server could take it while this loads
+            self._reporter.progress("Finding the model", 0, 0, "")
+            name, files = self._bundle(model)
+            self._reporter.note("Loading the model, which takes a few seconds.")
+            from clfq import serving
 
-        serving.serve(name, files, listen, port, self._reporter)
+            serving.serve(name, files, held, self._reporter)
 
     @reaching()
     def models(self, name: str | None = None) -> list[Version]:

@@ -92,7 +92,7 @@ class Images:
         sizes = Counter(sample.label for sample in found if sample.label and not sample.error)
         labels = [f"{k} {n:,}" for k, n in sizes.items()]
         such = f", such as {found[0].path}" if found else ""
-        said = [f"{text.count(len(found), 'image')}{such}."]
+        said = [f"{text.count(sum(not sample.error for sample in found), 'image')}{such}."]
         if labels:
             said.append(f"Labels: {text.some(labels, 20)}.")
         if isinstance(spec, PreprocessSpec):

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import socket
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
@@ -30,7 +31,10 @@ _MAX_REQUEST_BYTES = 100_000_000
 _WRAPPERS = ("dataframe_records", "inputs", "instances")
 
 
-def serve(name: str, files: Mapping[str, bytes], host: str, port: int, reporter: Reporter) -> None:
+def serve(name: str, files: Mapping[str, bytes], held: socket.socket, reporter: Reporter) -> None:
+    host, port = held.getsockname()[:2]
+    # asyncio sets this only on sockets that it made. Without it, each answer waits 40 ms.
+    held.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     service = _Service(files, f"http://{bracketed(host)}:{port}/invocations", reporter)
     routes = [
         Route("/invocations", service.answer, methods=["POST"]),
@@ -44,7 +48,7 @@ def serve(name: str, files: Mapping[str, bytes], host: str, port: int, reporter:
         routes=routes, exception_handlers={404: service.explain}, max_body_size=_MAX_REQUEST_BYTES
     )
     with suppress(KeyboardInterrupt):
-        uvicorn.run(app, host=host, port=port, log_level="error")
+        uvicorn.Server(uvicorn.Config(app, log_level="error")).run([held])
     reporter.note("\nThe server has stopped.")
 
 

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from clfq import BadInput, Reporter
+from clfq.data.findings import respelt
 from clfq.listing import Images
 from clfq.settings import Settings
 from clfq.specs import EvaluateSpec, PredictSpec, PreprocessSpec
@@ -463,3 +464,10 @@ def test_the_images_of_one_lesion_are_a_group_unless_the_user_has_own_sets(folde
 def test_a_pattern_is_offered_without_the_strays_that_it_would_make_classes_of(folder):
     folder.make(*(f"{name}_{n}x.jpg" for name in ("cat", "dog") for n in range(8)), "logo.png")
     assert "cat (8), dog (8), rename or remove logo.png, and add" in folder.refusal()
+
+
+def test_classes_that_are_one_word_spelt_twice_are_pointed_out():
+    assert respelt(["roses", "Rose", "sun flower", "sunflower"]) == (
+        "Rose and roses; sunflower and sun flower"
+    )
+    assert not respelt(["plan", "plane", "M", "Ms", "HER2+", "HER2-", "1-10", "110", "-100", "100"])

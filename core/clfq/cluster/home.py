@@ -151,10 +151,14 @@ def check_address(host: str, port: int = 0) -> None:
         raise BadInput(f"Port {port} is taken. Free it, or choose another with --port{free}.")
 
 
+def listener(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    return socket.create_server((host, port), family=family)
+
+
 def can_bind(host: str, port: int) -> bool:
     try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        socket.create_server((host, port), family=family).close()
+        listener(host, port).close()
     except OSError:
         return False
     return True

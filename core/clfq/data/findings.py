@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from clfq import text
 from clfq.data.manifest import Sample
@@ -64,6 +64,8 @@ class Findings:
                 f"Very rare, but trained on as a class: {named}. Correct any mistyped label. "
                 + self._leaving_out(rare[0])
             )
+        if alike := respelt(sizes):
+            found.append(f"These are separate classes: {alike}. If they mean the same, merge them.")
         return found
 
     def _leaving_out(self, label: str) -> str:
@@ -114,6 +116,19 @@ def slips(sizes: Mapping[str, int]) -> list[str]:
     most = max(sizes.values(), default=0)
     rare = [name for name, size in sizes.items() if 0 < size <= 3 and 8 * size <= most]
     return rare if len(rare) <= 5 else []
+
+
+def respelt(classes: Collection[str]) -> str:
+    """Those that differ only as a plural does, or in what parts their words."""
+    first: dict[str, str] = {}
+    pairs = []
+    for name in sorted(classes, key=lambda name: (len(name), name)):
+        key = re.sub(r"(?<=[^\W\d])[ _-](?=[^\W\d])", "", name.casefold())
+        forms = (key, key.removesuffix("s"), key.removesuffix("es"), re.sub("ies$", "y", key))
+        if other := next((first[form] for form in forms if form in first and form[2:]), None):
+            pairs.append(f"{other} and {name}")
+        first.setdefault(key, name)
+    return text.some(pairs, mark="; ")
 
 
 def coverage(classes: Sequence[str], counts: Mapping[tuple[str, str], int], noun: str) -> list[str]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from clfq import text
 from clfq.data import giveaways
 from clfq.data.deal import OPEN, UNUSED
-from clfq.data.findings import slips
+from clfq.data.findings import respelt, slips
 from clfq.data.rows import Divided, Labelled, left_out
 from clfq.ml.tables.columns import Column, usual_range
 
@@ -23,7 +23,7 @@ def warnings(
     train = rows.members("train")
     sample = train[giveaways.sample(rows.labels[train], rows.groups[train])]
     leaks = giveaways.notes(columns, matrix[sample], rows.labels[sample], file.classes())
-    alike = _initials(file.classes())
+    alike = "; ".join(filter(None, (_initials(file.classes()), respelt(file.classes()))))
     labels = [f"These labels are separate classes: {alike}. {_RESPELL}"] if alike else []
     return [*leaks, *_slips(file), *labels]
 

@@ -14,8 +14,10 @@ _FEW = 100
 
 def _doubts(sweep: Job, trials: Sequence[Trial], ranked_on: int) -> Iterator[str]:
     """About the first of these trials, as the winner."""
-    if about_equal(sweep, trials):
-        yield "The trials scored about the same, so the winner is hardly better than the rest."
+    ended = [trial for trial in trials if trial.state == "succeeded"]
+    if 2 * len(ended) > len(trials) and about_equal(sweep, ended):
+        which = "The" if ended == list(trials) else "Most"
+        yield f"{which} trials scored about the same, so it hardly matters which one won."
         return
     if ranked_on < _FEW:
         few = text.count(ranked_on, f"validation {sweep.noun}")
