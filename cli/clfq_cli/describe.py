@@ -86,11 +86,8 @@ def summary(job: Job, link: str | None, delivered: bool = False, brief: bool = F
     if job.attempts > 1:
         facts.append(("Attempts", str(job.attempts)))
     if link:
-        facts.append(("MLflow", link))
-    facts += [
-        ("" if n else "Next", command)
-        for n, command in enumerate(_next(job, bool(link), delivered))
-    ]
+        facts += [("MLflow", link), ("", f"(to sign a browser in, first run: clfq ui {job.id})")]
+    facts += [("" if n else "Next", command) for n, command in enumerate(_next(job, delivered))]
     return [title, *listed(facts)]
 
 
@@ -282,7 +279,7 @@ def predicting(model: int | str, noun: str | None, data: str = "") -> str:
     return f"clfq submit predict {model} {shlex.quote(data)} -o predictions.csv"
 
 
-def _next(job: Job, linked: bool, delivered: bool) -> list[str]:
+def _next(job: Job, delivered: bool) -> list[str]:
     if not job.finished:
         return [f"clfq wait {job.id}"]
     if job.collected:
@@ -306,6 +303,4 @@ def _next(job: Job, linked: bool, delivered: bool) -> list[str]:
     if job.kind == "sweep":
         commands.append(f"clfq promote {job.id} NAME@prod")
     commands.append(f"clfq fetch {job.id}  (the model, and its report.html)")
-    if linked:
-        commands.append(f"clfq ui {job.id}  (signs your browser in to MLflow)")
     return commands

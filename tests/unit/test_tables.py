@@ -720,6 +720,8 @@ def test_a_column_that_is_filled_in_for_one_outcome_is_named_and_then_missed(rea
     assert "Defect type" in note
     assert model.classes == ["bad", "g00d", "good"]
     assert '"g00d" on line 5' in slip
+    rows[2][5] = "goood"
+    assert "closest is good" in read(as_csv(rows, [*HEADER, "Defect"])).warnings[-1]
     unknown = as_csv([[*row[:6], ""] for row in rows[:60]], [*HEADER, "Defect type"])
     assert "Check column Defect type" in model.told(unknown)[0][0]
 

@@ -87,7 +87,9 @@ def conclude(
         warnings += _missed(recalls(context, trained.classes), trained, scores)
     shown = [*warnings, *notes]
     if scores and (unscored := list(compress(trained.classes, scores.support == 0))):
-        shown.append(f"No {trained.split} {job.noun} is of these classes: {text.some(unscored)}.")
+        shown.append(
+            f"Classes with no {trained.split} {job.noun}s to score: {text.some(unscored)}."
+        )
     shown += text.skips(dataset["notes"])
     if conflicts := dataset.get("label_conflicts"):
         shown.append(f"{text.count(conflicts, 'picture')} under several labels: see dataset.html.")

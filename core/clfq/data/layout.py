@@ -181,7 +181,7 @@ def check_overlap(
     if not labels:
         how = _HOW_TO_LABEL if noun == "image" else "Its label column is blank."
         raise BadInput(
-            f"No labels were found in {name}, so it can be predicted but not scored. {how} "
+            f"No labels were found in {name}, so it can be predicted but not scored.\n{how}\n"
             f"The classes are: {text.some(classes, 8)}."
         )
     if not any(map(class_finder(classes), labels)):

@@ -11,6 +11,7 @@ from clfq.data import giveaways
 from clfq.data.deal import OPEN, UNUSED
 from clfq.data.findings import respelt, slips
 from clfq.data.rows import Divided, Labelled, left_out
+from clfq.data.tables import closest
 from clfq.ml.tables.columns import Column, usual_range
 
 _RESPELL = "If they mean the same, spell them alike in the file."
@@ -60,11 +61,13 @@ def _repeats(rows: Divided) -> list[str]:
 def _slips(file: Labelled) -> list[str]:
     numbers, names = np.where(file.usable, file.labels.numbers, -1), file.labels.names
     sizes = np.bincount(numbers + 1, minlength=len(names) + 1)[1:]
+    rare = slips(dict(zip(names, sizes.tolist(), strict=True)))
     places = "; ".join(
         f"{text.quoted(name)} on {text.lines(file.lines[numbers == names.index(name)].tolist())}"
-        for name in slips(dict(zip(names, sizes.tolist(), strict=True)))
+        for name in rare
     )
-    said = f"Very rare, but trained on as a class: {places}. Correct any mistyped label."
+    meant = "" if len(rare) != 1 else closest(rare[0], [n for n in names if n not in rare])
+    said = f"Very rare, but trained on as a class: {places}. Correct any mistyped label.{meant}"
     return [said] if places else []
 
 

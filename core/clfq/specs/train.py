@@ -50,7 +50,9 @@ class TrainSpec(PreprocessSpec):
     batch_size: int | None = Field(
         None, ge=2, le=65_536, title="N", description="Examples per step."
     )
-    lr: float | None = Field(None, gt=0, title="RATE", description="Peak learning rate.")
+    lr: float | None = Field(
+        None, gt=0, title="RATE", description="Peak learning rate. For a pretrained model, Adam's."
+    )
     patience: int | None = Field(
         None, ge=1, title="N", description="Stop after so many epochs with no better score."
     )

@@ -121,6 +121,11 @@ def _notes(fitting: Fitting, trainer: Trainer, spec: dict[str, Any]) -> list[str
             f"With its pretrained layers frozen, the model's balanced accuracy on validation was "
             f"{fitting.probe_score:.1%}. Fine-tuning was tried, {ending}."
         )
+    if fitting.stage == "head" and spec["lr"] and not spec["optimizer"]:
+        notes.append(
+            "With a rate given, the head is trained by Adam; with none, by SGD. So the same rate "
+            "can score differently, unless you add --optimizer sgd."
+        )
     if trainer.weights is not None:
         notes.append(
             "The classes are uneven, so rare ones were drawn more often in training, and are "
