@@ -150,9 +150,8 @@ def _first_words(paths: Collection[str]) -> str:
     rare = slips(sizes)
     strays = [path for path in paths if picked(FIRST_WORD, path) in rare] if rare else []
     found = [f"{word} ({size:,})" for word, size in sizes.most_common() if word not in rare]
-    if sum(not _NOT_A_LABEL.fullmatch(word) for word in sizes.keys() - rare) < 2 or not _repeat(
-        words
-    ):
+    likely = [word for word in sizes.keys() - rare if not _NOT_A_LABEL.fullmatch(word)]
+    if len(likely) < 2 or not _repeat(words):
         return ""
     first = f"rename or remove {text.some(strays, 3)}, and " * bool(strays)
     option = f"--label-pattern '{FIRST_WORD}'"
