@@ -186,7 +186,7 @@ def test_append_predicts_only_what_the_file_lacks(local, trained, colours, tmp_p
 def test_append_says_that_it_does_not_try_an_error_again(local, trained, tmp_path):
     (tmp_path / "a.png").write_text("not a picture")
     command = ("submit", "predict", trained.id, tmp_path, "-o", tmp_path / "o.csv", "--append")
-    assert "Skipped 1 file" in local.run(*command).stdout
+    assert "Could not read 1 file" in local.run(*command).stdout
     assert "has an error for 1 image" in local.run(*command).stderr
     assert "--append" in local.run(*command[:-1], expect=2).stderr
     (tmp_path / "o.csv").write_text("age,prediction\n3,yes\n")
