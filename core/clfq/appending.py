@@ -76,11 +76,9 @@ class Earlier:
         low, high, given = self._most_unsure, self._least_sure, spec.min_confidence
         fits = given is not None and low - 1e-6 <= given <= high + 1e-6
         if "unsure" in self._columns and low <= high and not fits:  # else marks have been edited
-            rounded = (round((low + high) / 2, digits) for digits in range(1, 8))
-            likely = next((value for value in rounded if low < value <= high), high)
             raise BadInput(
-                f"--append: {self._path} marks its unsure rows as --min-confidence {likely:g} "
-                "would. Give that or the value that you used, or write to a new file."
+                f"--append: {self._path} was made with a --min-confidence between {low:.4g} and "
+                f"{high:.4g}. Give the same value again, or write to a new file."
             )
         nothing = np.zeros((0, len(classes)), np.float32)
         found = answers.columns(

@@ -179,7 +179,7 @@ def test_append_predicts_only_what_the_file_lacks(local, trained, colours, tmp_p
     assert (found["confidence_2"] < found["confidence"])[:2].all() and found["unsure"].all()
     with pytest.raises(clfq.BadInput, match=r"has the column prediction_2.*same --top-k"):
         append(top_k=1)
-    with pytest.raises(clfq.BadInput, match=r"as --min-confidence (0\.\d+|1) would"):
+    with pytest.raises(clfq.BadInput, match=r"--min-confidence between 0[.\d]* and (0\.\d+|1)\."):
         append(min_confidence=0.2)
 
 

@@ -16,7 +16,7 @@ from clfq.ml import BadInput, calibrate
 from clfq.ml.images import backbones
 from clfq.ml.images.augment import PRESETS, Augment
 from clfq.ml.images.bundle import build
-from clfq.ml.images.heatmaps import heatmaps
+from clfq.ml.images.heatmaps import _with_calm_corners, heatmaps
 from clfq.ml.images.plan import for_backbone, for_layers
 from clfq.ml.scores import Scores
 from clfq.reports.training import Evidence, Report
@@ -232,3 +232,9 @@ def test_a_given_rate_is_adams_and_settles_what_is_trained(rate, tuned):
     made = for_backbone({}, True, 500, TrainSpec(data="a", lr=rate).model_dump())
     trained, other = (made.body, made.head) if tuned else (made.head, made.body)
     assert (trained.lr, trained.optimizer, other, made.good_enough) == (rate, "adam", None, None)
+
+
+def test_a_corner_glows_only_as_much_as_a_cell_beside_it():
+    heat = torch.zeros(1, 1, 7, 7)
+    heat[0, 0, [0, 6, 6], [0, 6, 5]] = torch.tensor([9.0, 9, 4])
+    assert _with_calm_corners(heat)[0, 0, [0, 6, 6], [0, 6, 5]].tolist() == [0, 4, 4]

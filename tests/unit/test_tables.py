@@ -299,6 +299,7 @@ def test_held_out_labels_that_match_no_class_are_refused(read, tmp_path):
     [
         (["<=50K", ">50K"], ">50K.", ">50K"),
         (["golden_retriever", "pug"], "Golden Retriever", "golden_retriever"),
+        (["Sun flowers", "Roses"], "sunflowers", "Sun flowers"),
         (["co-op", "co op"], "co_op", None),
         (["co-op", "co op"], "co-op", "co-op"),
         (["A", "B"], "A-", None),

@@ -100,7 +100,7 @@ def _class_key(label: str) -> str:
 
 def _loosely(label: str) -> str:
     """Without a last full stop, or the way that words are joined. Other marks, as in A+, count."""
-    return _BETWEEN_WORDS.sub(" ", label.casefold()).removesuffix(".")
+    return _BETWEEN_WORDS.sub("", label.casefold()).removesuffix(".")
 
 
 def class_finder(classes: Collection[str]) -> Callable[[str], str | None]:
