@@ -327,7 +327,7 @@ def test_a_request_that_mlflow_left_no_column_is_told_which_are_needed(read):
 def test_a_missing_column_is_told_beside_those_that_it_may_have_been_renamed_to(read):
     columns = list(map(vars, read(CLEAN).columns))
     said = refusal(match, columns, [name.replace("city", "town") for name in HEADER])
-    assert "the column city," in said and "Unused: town." in said and "--ignore city" in said
+    assert "the column city," in said and "rename it: town." in said and "--ignore city" in said
 
 
 def test_a_dry_run_gives_the_split_that_a_worker_will(read):

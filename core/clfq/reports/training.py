@@ -89,9 +89,9 @@ def overfitting(curves: Sequence[Mapping[str, float]], untried: Sequence[str]) -
         return None
     others = "".join(f", or {remedy}" for remedy in untried)
     return (
-        f"By the last epoch it is right on {last['train/accuracy']:.0%} of the images that it "
-        f"trains on, but only {last['val/accuracy']:.0%} of the validation images. More images or "
-        f"cleaner labels may help{others}."
+        f"By the last epoch the model is right on {last['train/accuracy']:.0%} of its "
+        f"training images, but only {last['val/accuracy']:.0%} of the validation images. "
+        f"More images or cleaner labels may help{others}."
     )
 
 

@@ -124,5 +124,6 @@ def _notes(scores: dict[str, Scores], classes: list[str], spec: dict[str, object
     example = shlex.quote(f"{classes[int(rare.argmax())]}=0.8")
     return [
         f"The likeliest class is predicted, so rarer ones are often missed. Recall on validation: "
-        f"{text.some(found)}. --balance or --recall {example} finds more, at a cost in accuracy."
+        f"{text.some(found)}. To find more, at a cost in accuracy, train again with --balance or "
+        f"--recall {example}."
     ]

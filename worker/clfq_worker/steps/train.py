@@ -123,8 +123,8 @@ def _notes(fitting: Fitting, trainer: Trainer, spec: dict[str, Any]) -> list[str
         )
     if fitting.stage == "head" and spec["lr"] and not spec["optimizer"]:
         notes.append(
-            "With a rate given, the head is trained by Adam; with none, by SGD. So the same rate "
-            "can score differently, unless you add --optimizer sgd."
+            "Since a rate was given, the head was trained by Adam. A job with no rate uses SGD, "
+            "so its lr in MLflow does not compare with this one."
         )
     if trainer.weights is not None:
         notes.append(

@@ -70,13 +70,13 @@ def match(columns: Sequence[Mapping[str, Any]], names: Sequence[str]) -> dict[st
         if spare and 2 * len(absent) > sum(c["kind"] in FEATURES for c in columns):
             said += f" Is this the right table for this model? It has {some(names, 20)}."
         elif spare:
-            said += f" If it is there by another name, rename it. Unused: {some(spare, 20)}."
+            said += f" If it is among these, by another name, rename it: {some(spare, 20)}."
         if len(names) in (len(ours), len(unlabelled)) and not any(found.values()):
             said += " If the first row is data, add --no-header."
         elif len(absent) <= 3 and any(found[c["name"]] for c in columns if c["kind"] in FEATURES):
             said += (
-                f" To do without, train again with --ignore {shlex.quote(','.join(absent))} "
-                "(--split-from JOB keeps the same test rows)."
+                f" To do without, train again with --ignore {shlex.quote(','.join(absent))}. "
+                "To keep the same test rows, add --split-from and the number of this model's job."
             )
         raise BadInput(said)
     return {name: theirs for name, theirs in found.items() if theirs}
