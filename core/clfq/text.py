@@ -10,12 +10,18 @@ from clfq.ml.wording import quoted as quoted
 from clfq.ml.wording import some as some
 
 _DIGITS = re.compile(r"([0-9]+)")
+_BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_])[\s_-]+(?=[^\W\d_])")
 
 
 def natural(text: str) -> tuple[list[str | int], str]:
     """A sort key that puts `2.jpg` before `10.jpg`."""
     parts = _DIGITS.split(text.casefold())
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], text
+
+
+def loosely(label: str) -> str:
+    """Without a last full stop, or the way that words are joined. Other marks, as in A+, count."""
+    return _BETWEEN_WORDS.sub("", label.casefold()).removesuffix(".")
 
 
 def numbered(name: str, mark: str) -> Iterator[str]:

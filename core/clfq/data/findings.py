@@ -123,7 +123,7 @@ def respelt(classes: Collection[str]) -> str:
     first: dict[str, str] = {}
     pairs = []
     for name in sorted(classes, key=lambda name: (len(name), name)):
-        key = re.sub(r"(?<=[^\W\d])[ _-](?=[^\W\d])", "", name.casefold())
+        key = text.loosely(name)
         forms = (key, key.removesuffix("s"), key.removesuffix("es"), re.sub("ies$", "y", key))
         if other := next((first[form] for form in forms if form in first and form[2:]), None):
             pairs.append(f"{other} and {name}")

@@ -34,7 +34,6 @@ _NOT_A_LABEL = re.compile(
     r"([\s._-].*[0-9].*)?|(screen ?shot|whatsapp).*|.*[0-9]{6}.*|[0-9]{4}[0-9\s._-]*",
     re.IGNORECASE,
 )
-_BETWEEN_WORDS = re.compile(r"(?<=[^\W\d_])[\s_-]+(?=[^\W\d_])")
 
 _FOLDER_ABOVE = "If this folder is one of several classes, give the folder above it."
 _HOW_TO_LABEL = (
@@ -98,22 +97,17 @@ def _class_key(label: str) -> str:
     return whole[1] if whole else label.casefold() if len(label) > 1 else label
 
 
-def _loosely(label: str) -> str:
-    """Without a last full stop, or the way that words are joined. Other marks, as in A+, count."""
-    return _BETWEEN_WORDS.sub("", label.casefold()).removesuffix(".")
-
-
 def class_finder(classes: Collection[str]) -> Callable[[str], str | None]:
     """Finds the class that a label from other data means."""
-    alike = Counter(map(_loosely, classes))
-    loose = {_loosely(name): name for name in classes if alike[_loosely(name)] == 1}
+    alike = Counter(map(text.loosely, classes))
+    loose = {text.loosely(name): name for name in classes if alike[text.loosely(name)] == 1}
     known = {
         form(name): name for form in (str.casefold, _class_key, str) for name in sorted(classes)
     }
     known = yes_and_no(list(classes)) | known
     return lambda label: next(
         filter(None, map(known.get, (label, _class_key(label), label.casefold()))),
-        loose.get(_loosely(label)),
+        loose.get(text.loosely(label)),
     )
 
 
