@@ -118,6 +118,7 @@ def saved(state):
     ],
 )
 def test_backbones_of_every_kind_classify_and_show_where_they_looked(name, size):
+    torch.manual_seed(0)  # a random head may find no evidence at all
     network = transfer(name, size)
     torch.nn.init.normal_(network.head.plain.weight)
     heat = heatmaps(network, torch.rand(2, 3, size, size) * 255, torch.tensor([0, 1]))
